@@ -1,0 +1,77 @@
+"""A prepared dataset: the names of its files, and a reader. docs/dataset.md has the format."""
+
+import json
+import os
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from preprocessing import storage
+from preprocessing.errors import InputError
+
+FORMAT_VERSION = 1
+PADDING, UNKNOWN, FIRST_INDEX = 0, 1, 2
+SPLITS = ("train", "validation", "test")
+SUMMARY = "summary.json"
+REJECTED = "rejected.jsonl"
+
+
+def window_file(split: str, shard: int, shards: int) -> str:
+    return f"windows-{split}.tfrecord-{shard:05}-of-{shards:05}"
+
+
+def history_file(shard: int, shards: int) -> str:
+    return f"histories/histories-users.tfrecord-{shard:05}-of-{shards:05}"
+
+
+class Dataset:
+    """The folder that `prepare` wrote. In each vocabulary, row i describes index i."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        if not storage.exists(self._file(SUMMARY)):
+            raise InputError(f"{self.path} holds no dataset. Run `nextitem prepare` first.")
+        try:
+            self.summary: dict[str, Any] = json.loads(storage.read(self._file(SUMMARY)))
+            version = self.summary["format_version"]
+        except (KeyError, TypeError, ValueError):
+            version = "unknown"
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has dataset format {version}, and this nextitem reads format "
+                f"{FORMAT_VERSION}. Run `nextitem prepare` again."
+            )
+
+    @cached_property
+    def items(self) -> pa.Table:
+        """`id`, `intent`, `title`, and the counts of events `train`, `validation` and `test`."""
+        return self._table("items.parquet")
+
+    @cached_property
+    def users(self) -> pa.Table:
+        return self._table("users.parquet")
+
+    @cached_property
+    def intents(self) -> pa.Table:
+        return self._table("intents.parquet")
+
+    def window_files(self, split: str) -> list[str]:
+        """A split's shards, in user order. A shard may hold no records."""
+        if split not in SPLITS:
+            raise ValueError(f"{split!r} is not one of {SPLITS}")
+        shards = self.summary["shards"]
+        return [self._file(window_file(split, shard, shards)) for shard in range(shards)]
+
+    def history_files(self) -> list[str]:
+        """The shards of histories, in user order. Shard i has the users of window shard i."""
+        shards = self.summary["shards"]
+        return [self._file(history_file(shard, shards)) for shard in range(shards)]
+
+    def _file(self, name: str) -> str:
+        return storage.join(self.path, name)
+
+    def _table(self, name: str) -> pa.Table:
+        with storage.open_file(self._file(name)) as file:
+            return pq.ParquetFile(file).read().combine_chunks()

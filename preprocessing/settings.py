@@ -1,0 +1,172 @@
+"""The settings that `prepare` reads."""
+
+import codecs
+from datetime import UTC, date, datetime
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    model_validator,
+)
+
+
+def _as_names(value: object) -> object:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",")]
+    return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _as_moment(value: object) -> object:
+    # 20240131 is meant as a date, though it is also a valid number of seconds.
+    if isinstance(value, int) and 1900_01_01 <= value <= 2099_12_31:
+        return datetime.strptime(str(value), "%Y%m%d")
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; try cp1252, latin-1 or utf-16") from None
+    return codecs.lookup(name).name
+
+
+def _known_zone(name: str) -> str:
+    try:
+        name == "UTC" or ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        raise ValueError(f"{name!r} is not a time zone; write it like Europe/Paris") from None
+    return name
+
+
+def _as_delimiter(text: str) -> str:
+    if not text or set(text) & set('"\r\n'):
+        raise ValueError("a delimiter is one or more characters, and no quote or line break")
+    return "\t" if text in ("\\t", "tab") else text
+
+
+Column = Annotated[StrictInt, Field(ge=0)] | str | None
+Delimiter = Annotated[str, AfterValidator(_as_delimiter)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Moment = Annotated[datetime, BeforeValidator(_as_moment)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    """A table of the configuration file. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Columns(Section):
+    """Each is a name, a 0-based position in a file with no header, or "" for none."""
+
+    user: Column = Field(None, description="Who acted.")
+    item: Column = Field(None, description="What they acted on.")
+    timestamp: Column = Field(None, description="When they acted.")
+    order: Column = Field(
+        None, description="Numbers that order events with equal times, or with no times."
+    )
+    event: Column = Field(None, description="The type of the event, such as view or purchase.")
+    rating: Column = Field(None, description="The number that filter.min_rating tests.")
+    intent: Column = Field(None, description="The item's category, in the catalogue or the log.")
+    title: Column = Field(None, description="The item's name, in the catalogue.")
+    catalogue_item: Column = Field(None, description="The item's id, in the catalogue.")
+
+
+class Input(Section):
+    """How the files are spelled."""
+
+    delimiter: Delimiter | None = Field(None, description="Between fields. Detected if unset.")
+    encoding: Encoding = Field("utf-8", description="The encoding of text files.")
+    catalogue_delimiter: Delimiter | None = Field(
+        None, description="The catalogue's delimiter, where it differs from the log's."
+    )
+    catalogue_encoding: Encoding | None = Field(
+        None, description="The catalogue's encoding, where it differs from the log's."
+    )
+    time_format: str | None = Field(
+        None,
+        description="s, ms, us, ns, excel, day-first, month-first, or a strptime pattern. "
+        "Detected if unset.",
+    )
+    timezone: Annotated[str, AfterValidator(_known_zone)] = Field(
+        "UTC", description="The zone of times, and of dates in settings, that name none."
+    )
+    max_gap_years: float = Field(
+        5, gt=0, description="Times that this many empty years part from the rest are rejected."
+    )
+    intent_separator: str = Field(
+        "|", description='Parts several intents in one cell; the first is used. "" for none.'
+    )
+    max_rejected_share: float = Field(
+        0.05, ge=0, le=1, description="Stop if a larger share of the rows is rejected."
+    )
+
+    def microseconds(self, moment: datetime) -> int:
+        """A date from the settings as microseconds since the epoch."""
+        if moment.tzinfo is None:
+            zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+            moment = moment.replace(tzinfo=zone)
+        return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // datetime.resolution
+
+
+class Filter(Section):
+    """Which valid rows are kept."""
+
+    events: Names | None = Field(None, description="The event types to keep. All if unset.")
+    since: Moment | None = Field(None, description="Keep events at or after this time.")
+    until: Moment | None = Field(None, description="Keep events before this time.")
+    min_rating: float | None = Field(None, description="Keep events rated at least this.")
+    drop_duplicates: bool = Field(
+        True, description="Keep one of the rows that agree in user, item, time, order and type."
+    )
+    max_user_events: int = Field(
+        10_000, ge=1, description="Keep only this many of a user's newest events."
+    )
+    min_user_events: int = Field(1, ge=1, description="Drop users with fewer events.")
+    min_item_events: int = Field(1, ge=1, description="Drop items with fewer events.")
+
+
+class Split(Section):
+    """Which events are held out."""
+
+    method: Literal["time", "leave-one-out", "ratio"] = Field(
+        "time", description="By global time, each user's last two events, or 70/10/20 per user."
+    )
+    validation_start: Moment | None = Field(
+        None, description="When validation starts. The 80% quantile of time if unset."
+    )
+    test_start: Moment | None = Field(
+        None, description="When the test period starts. The 90% quantile of time if unset."
+    )
+
+    @model_validator(mode="after")
+    def _dates_need_time(self) -> Self:
+        if self.method != "time" and (self.validation_start or self.test_start):
+            raise ValueError("split.validation_start and split.test_start need split.method=time")
+        return self
+
+
+class Windows(Section):
+    """How histories are cut into training records."""
+
+    length: int = Field(200, ge=1, description="Context positions that one window trains.")
+    overlap: int = Field(15, ge=0, description="Earlier items repeated at a window's start.")
+    lookahead: int = Field(2, ge=0, description="Later targets repeated at a window's end.")
+
+
+class Settings(Section):
+    """Everything that decides the dataset, apart from the files."""
+
+    columns: Columns = Field(default_factory=Columns, description="Which column holds what.")
+    input: Input = Field(default_factory=Input, description="How the files are spelled.")
+    filter: Filter = Field(default_factory=Filter, description="Which rows are kept.")
+    split: Split = Field(default_factory=Split, description="Which events are held out.")
+    windows: Windows = Field(default_factory=Windows, description="How histories are cut.")

@@ -1,0 +1,90 @@
+"""Files, on the local disk or behind any URL that Beam's file systems know.
+
+Local paths do not import Beam, which takes seconds, and may hold characters such as `[`.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    modified: float
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def open_file(path: str) -> BinaryIO:
+    """The file's bytes as they are stored, whatever its extension."""
+    if is_url(path):
+        return _beam().open(path, compression_type="uncompressed")
+    return open(path, "rb")
+
+
+def create(path: str) -> BinaryIO:
+    if is_url(path):
+        return _beam().create(path, compression_type="uncompressed")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return open(path, "wb")
+
+
+def read(path: str, start: int = 0, size: int = -1) -> bytes:
+    with open_file(path) as file:
+        file.seek(start)
+        return file.read(size)
+
+
+def write(path: str, data: bytes | memoryview) -> None:
+    with create(path) as file:
+        file.write(data)
+
+
+def exists(path: str) -> bool:
+    return _beam().exists(path) if is_url(path) else os.path.exists(path)
+
+
+def match(pattern: str) -> list[File]:
+    """The files that match a URL with wildcards."""
+    found = _beam().match([pattern])[0].metadata_list
+    return sorted(File(f.path, f.size_in_bytes, f.last_updated_in_seconds) for f in found)
+
+
+def files_under(folder: str) -> list[str]:
+    """The paths of all files below a folder, relative to it."""
+    if is_url(folder):
+        return [file.path.removeprefix(join(folder, "")) for file in match(join(folder, "**"))]
+    return sorted(
+        os.path.relpath(os.path.join(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        for name in names
+    )
+
+
+def move(source: str, target: str) -> None:
+    if is_url(source):
+        _beam().rename([source], [target])
+    else:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, target)
+
+
+def remove_folder(folder: str) -> None:
+    if not is_url(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif names := files_under(folder):
+        _beam().delete([join(folder, name) for name in names])
+
+
+def _beam() -> Any:
+    from apache_beam.io.filesystems import FileSystems
+
+    return FileSystems
