@@ -1,0 +1,27 @@
+"""File formats. Each cuts a file into blocks, and reads any block without the others."""
+
+from preprocessing import storage
+from preprocessing.errors import InputError
+from preprocessing.formats.base import Source
+from preprocessing.formats.delimited import Delimited
+from preprocessing.formats.json_lines import JsonLines
+from preprocessing.formats.parquet import Parquet
+from preprocessing.formats.text import Spelling, read_head
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def open_source(path: str, spelling: Spelling) -> Source | None:
+    """The reader for a file, chosen by its content. None if the file holds nothing."""
+    magic = storage.read(path, size=4)
+    if magic == b"PAR1":
+        return Parquet(path)
+    if magic in _WORKBOOKS:
+        raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV, or unzip it.")
+    head = read_head(path, spelling.encoding)
+    start = head.lstrip("\ufeff \t\r\n")
+    if not start:
+        return None
+    if start.startswith(("{", "[")):
+        return JsonLines(path, spelling, head)
+    return Delimited(path, spelling, head)

@@ -1,0 +1,167 @@
+"""The second step: gather each shard's events from the spills, and put them in order."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preprocessing import storage
+from preprocessing.arrays import Array, changes, encode, hash_text, mix, offsets, to_numpy
+from preprocessing.histories import Histories, Shard
+from preprocessing.job import Job
+from preprocessing.reading import PERIOD, Spill
+from preprocessing.tally import REJECTS, Tally
+from preprocessing.times import DAY, format_time
+from preprocessing.vocabulary import earliest_intents
+
+
+class Piece(NamedTuple):
+    """The bytes of a spill that belong to one shard."""
+
+    source: str
+    path: str
+    start: int
+    size: int
+
+
+class Task(NamedTuple):
+    shard: Shard
+    pieces: list[Piece]
+    schema: pa.Schema
+    # The times that are not outliers: [start, stop).
+    usual_times: tuple[int, int]
+
+
+def plan_shards(spills: list[Spill], job: Job) -> Iterator[Task]:
+    """Deals the buckets into shards. The first shard carries the tally so far."""
+    spills = sorted(spills, key=lambda spill: (spill.source, spill.first_line))
+    tally = Tally.total(spill.tally for spill in spills)
+    tally.check(job.settings.input.max_rejected_share)
+    usual_times = _usual_times(spills, job.settings.input.max_gap_years)
+    shards = min(job.buckets, 2 ** ((tally.kept - 1) // job.sizes.shard_events).bit_length())
+    for index in range(shards):
+        buckets = [index * job.buckets // shards, (index + 1) * job.buckets // shards]
+        spans = [(spill, *spill.byte_offsets[buckets].tolist()) for spill in spills]
+        pieces = [
+            Piece(s.source, s.path, start, stop - start) for s, start, stop in spans if stop > start
+        ]
+        yield Task(Shard(index, Tally() if index else tally), pieces, spills[0].schema, usual_times)
+
+
+def order_shard(task: Task, job: Job) -> Iterator[Shard]:
+    tally = Tally.total([task.shard.tally])
+    held, intents = task.schema.empty_table(), []
+    limit = 2 * job.sizes.shard_events
+    for piece in task.pieces:
+        events = _without_outliers(_load(piece, task.schema), piece.source, task, tally, job)
+        if "intent" in events.column_names:
+            intents.append(earliest_intents([events]))
+        held = pa.concat_tables([held, events])
+        if len(held) > limit:
+            # Only robots make a shard this large. Capping them early bounds the memory.
+            held = held.take(_order(held, tally, job)[1])
+            limit = max(limit, 2 * len(held))
+    files = {"intents": job.save("intents", earliest_intents(intents))} if intents else {}
+    yield _order(held, tally, job)[0].save(Shard(task.shard.index, tally, files=files), job)
+
+
+def _usual_times(spills: list[Spill], max_gap_years: float) -> tuple[int, int]:
+    """The span around the median time that no long gap interrupts."""
+    periods, inverse = np.unique(
+        np.concatenate([s.periods[0] for s in spills]), return_inverse=True
+    )
+    counts = np.cumsum(np.bincount(inverse, np.concatenate([s.periods[1] for s in spills])))
+    gap_before = np.diff(periods, prepend=periods[0]) - 1 > max_gap_years * 365.25 * DAY / PERIOD
+    era = np.cumsum(gap_before)
+    usual = periods[era == era[np.searchsorted(counts, counts[-1] / 2, "right")]]
+    return int(usual[0]) * PERIOD, (int(usual[-1]) + 1) * PERIOD
+
+
+def _load(piece: Piece, schema: pa.Schema) -> pa.Table:
+    messages = pa.ipc.MessageReader.open_stream(storage.read(piece.path, piece.start, piece.size))
+    return pa.Table.from_batches([pa.ipc.read_record_batch(m, schema) for m in messages], schema)
+
+
+def _without_outliers(
+    events: pa.Table, source: str, task: Task, tally: Tally, job: Job
+) -> pa.Table:
+    times = to_numpy(events["time"])
+    outlying = (times < task.usual_times[0]) | (times >= task.usual_times[1])
+    if not outlying.any():
+        return events
+    rejects = [
+        {
+            "source": source,
+            "line": row["line"],
+            "reason": "outlying_time",
+            "row": f"user={row['user']}, item={row['item']}, timestamp={format_time(row['time'])}",
+        }
+        for row in events.filter(outlying).sort_by("line").to_pylist()
+    ]
+    tally.reject(pa.Table.from_pylist(rejects, REJECTS), job)
+    return events.filter(~outlying)
+
+
+def _order(events: pa.Table, tally: Tally, job: Job) -> tuple[Histories, Array]:
+    """Sorts, and drops duplicates and the oldest events of robots. Also gives the rows kept."""
+    users, user_ids = encode(events["user"])
+    items, item_ids = encode(events["item"])
+    user_hashes = hash_text(user_ids)
+    by_hash = to_numpy(
+        pc.sort_indices(
+            pa.table({"hash": user_hashes, "id": user_ids}),
+            [("hash", "ascending"), ("id", "ascending")],
+        )
+    )
+    user_ids, user_hashes, users = (
+        user_ids.take(by_hash),
+        user_hashes[by_hash],
+        np.argsort(by_hash)[users],
+    )
+    times = to_numpy(events["time"])
+    order, kind = (
+        [to_numpy(events[name]) for name in names if name in events.column_names]
+        for names in (("order", "order_fraction"), ("event",))
+    )
+
+    rows, close = _sort_roughly(users, times if "timestamp" in job.columns else order[0])
+    tied = rows[close]
+    shuffle = mix(user_hashes[users[tied]], times[tied], hash_text(item_ids)[items[tied]])
+    keys = [users[tied], times[tied], *(key[tied] for key in order), shuffle]
+    keys += [items[tied], *(key[tied] for key in kind)]
+    ranking = np.lexsort(keys[::-1])
+    rows[close] = tied[ranking]
+
+    keep = np.ones(len(rows), bool)
+    if job.settings.filter.drop_duplicates:
+        keep[close] = changes(*(key[ranking] for key in keys))
+        tally.filtered["duplicate"] += int((~keep).sum())
+    histories = Histories(user_ids, np.bincount(users), item_ids, items[rows], times[rows])
+    if not keep.all():
+        histories, rows = histories.keep(keep), rows[keep]
+    if histories.lengths.max(initial=0) > (cap := job.settings.filter.max_user_events):
+        keep = (
+            np.repeat(offsets(histories.lengths)[1:], histories.lengths) - np.arange(len(rows))
+            <= cap
+        )
+        tally.filtered["over_user_cap"] += int((~keep).sum())
+        histories, rows = histories.keep(keep), rows[keep]
+    return histories, rows
+
+
+def _sort_roughly(users: Array, values: Array) -> tuple[Array, Array]:
+    """Sorts by user and by as many leading bits of a value as fit in one 64-bit key.
+
+    That is several times as fast as sorting on all the keys. Returns the order, and which of its
+    places have a neighbour with the same key and so remain to be settled.
+    """
+    if not len(users):
+        return np.zeros(0, np.int64), np.zeros(0, bool)
+    values = (values - values.min()).view(np.uint64)
+    room = 63 - int(users.max()).bit_length()
+    keys = users.astype(np.uint64) << room | values >> max(0, int(values.max()).bit_length() - room)
+    rows = np.argsort(keys)
+    same = ~changes(keys[rows])
+    return rows, same | np.roll(same, -1)

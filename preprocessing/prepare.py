@@ -1,0 +1,50 @@
+"""From raw logs to a dataset."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from preprocessing import storage
+from preprocessing.dataset import REJECTED, Dataset
+from preprocessing.job import Sizes
+from preprocessing.planning import plan
+from preprocessing.runner import quiet_beam, run
+from preprocessing.settings import Settings
+from preprocessing.sources import find_files
+from preprocessing.staging import staged
+
+
+def prepare(
+    logs: Sequence[str],
+    out: str,
+    settings: Settings,
+    *,
+    items: str | None = None,
+    beam_options: Sequence[str] = (),
+    report: Callable[[str], None] = lambda message: None,
+    sizes: Sizes | None = None,
+) -> dict[str, Any]:
+    """Writes the dataset folder `out`, replacing an earlier dataset, and returns its summary.
+
+    Args:
+        logs: Files, folders, globs or URLs.
+        out: A path or a URL. On a cluster, every worker must be able to reach it.
+        settings: How to read, filter, split and cut the log.
+        items: The catalogue.
+        beam_options: Beam's command-line options, such as `--runner=FlinkRunner`.
+        report: Receives the column mapping and progress, a line at a time.
+        sizes: How finely the work is cut.
+
+    Raises:
+        InputError: The files or the settings are at fault. `out` is as it was.
+    """
+    with quiet_beam():
+        catalogues = find_files([items] if items else [])
+        files = find_files(logs, exclude=[items] if items else [])
+        with staged(out) as folders:
+            job = plan(files, catalogues, settings, sizes or Sizes(), folders, report)
+            run([file.path for file in files], job, beam_options, report)
+    summary = Dataset(out).summary
+    report(f"Kept {summary['rows_kept']:,} of {summary['rows_read']:,} rows")
+    if rejected := sum(summary["rejected"].values()):
+        report(f"Rejected {rejected:,}: see {storage.join(out, REJECTED)}")
+    return summary

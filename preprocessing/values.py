@@ -1,0 +1,87 @@
+"""Cells as text and as numbers."""
+
+import uuid
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preprocessing.arrays import Array, to_numpy
+
+_MARKERS = ["NULL", "None", "NaN", "N/A", "NA", "#N/A", "<NA>", "nil", "undefined", "(null)"]
+MISSING = sorted(
+    {"", "\\N", "-", "(not set)", *_MARKERS, *map(str.lower, _MARKERS), *map(str.upper, _MARKERS)}
+    - {"na"}
+)
+# How a spreadsheet saves a long number, having dropped its last digits.
+ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
+
+
+class Numbers(NamedTuple):
+    """Numbers as `whole + fraction`, which keeps all 19 digits of an integer."""
+
+    whole: Array
+    fraction: Array
+    valid: Array
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Trimmed text, with "" for null. A list gives its first element.
+
+    Raises:
+        ValueError: The column's type has no faithful text.
+    """
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return as_text(column.dictionary_decode())
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        filled = pc.if_else(pc.greater(pc.list_value_length(column), 0), column, None)
+        return as_text(pc.list_element(filled, 0))
+    if kind == pa.uuid():
+        column = pa.array([v and str(uuid.UUID(bytes=v)) for v in column.storage.to_pylist()])
+    text = column.cast(pa.string())
+    if pa.types.is_floating(kind):
+        # pandas stores a column of integers as floats as soon as one is missing.
+        limit = 2 ** (np.finfo(kind.to_pandas_dtype()).nmant + 1)
+        exact = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), float(limit)))
+        integers = pc.if_else(exact, column, None).cast(pa.int64(), safe=False)
+        text = pc.coalesce(integers.cast(pa.string()), text)
+    return pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
+
+
+def is_missing(text: pa.Array) -> Array:
+    return to_numpy(pc.is_in(text, pa.array(MISSING)))
+
+
+def matches(text: pa.Array, pattern: str) -> Array:
+    return to_numpy(pc.match_substring_regex(text, pattern))
+
+
+def parse_numbers(text: pa.Array) -> Numbers:
+    whole, fraction = np.zeros(len(text), np.int64), np.zeros(len(text))
+    length = to_numpy(pc.binary_length(text))
+    valid = to_numpy(pc.ascii_is_decimal(text)) & (length <= 19)
+    if (length == 19).any():
+        valid &= (length < 19) | to_numpy(pc.less_equal(text, str(2**63 - 1)))
+    if valid.all():
+        return Numbers(to_numpy(text.cast(pa.int64())), fraction, valid)
+    whole[valid] = to_numpy(text.filter(valid).cast(pa.int64()))
+
+    rows = np.flatnonzero(~valid & matches(text, r"^[+-]?[\d.,]+([eE][+-]?\d{1,2})?$"))
+    rest = _without_commas(text.take(rows))
+    readable = matches(rest, r"^[+-]?(\d+\.?\d*|\.\d+)([eE].*)?$") & ~matches(rest, ROUNDED)
+    values = to_numpy(rest.filter(readable).cast(pa.float64()))
+    rows, values = rows[readable][abs(values) < 2**63], values[abs(values) < 2**63]
+    whole[rows], fraction[rows], valid[rows] = np.floor(values), values % 1, True
+    return Numbers(whole, fraction, valid)
+
+
+def _without_commas(text: pa.Array) -> pa.Array:
+    """Reads 1,234,567 and 4,5. Leaves 1,234 unreadable, since it may be either kind."""
+    if not pc.any(pc.match_substring(text, ",")).as_py():
+        return text
+    grouped = matches(text, r"^\d{1,3}((,\d{3}){2,}|(,\d{3})+\.\d+)$")
+    decimal = ~matches(text, r"^[1-9]\d{0,2},\d{3}$")
+    text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+    return pc.if_else(decimal, pc.replace_substring(text, ",", "."), text)
