@@ -1,0 +1,1 @@
+"""Keras models, their objectives, and the scoring function. Tensors only: no files."""

@@ -1,0 +1,58 @@
+"""CaFe (Li et al., "Coarse-to-Fine Sparse Sequential Recommendation", SIGIR 2022)."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from models.dropout import fork
+from models.encoder import Encoder
+from models.recommender import Recommender
+from models.settings import ModelSettings, Sizes
+from models.table import Table
+from models.types import Candidates, Query, Rows, Task, Tensor
+
+
+@keras.saving.register_keras_serializable("nextitem")
+class CaFe(Recommender):
+    """One encoder over intents and one over items. An item scores σ(r^c) · σ(r^v)."""
+
+    has_intent_head = True
+
+    def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
+        super().__init__(settings, sizes, **kwargs)
+        self.output_items = Table(sizes.items, settings.width, deviation=0.02)  # E^v
+        self.intents = Table(sizes.intents, settings.width, deviation=0.02)  # E^c
+        self.item_encoder = Encoder(settings, settings.blocks, settings.locality)
+        self.intent_encoder = Encoder(settings, settings.intent_blocks, locality=False)
+
+    def encode(self, rows: Rows, seeds: Tensor | None) -> Query:
+        layout = rows["positions"], rows["slots"]
+        coarse = self.intent_encoder(self.intents(rows["intents"]), *layout, seeds=fork(seeds, 0))
+        fine = self.item_encoder(self.output_items(rows["items"]), *layout, seeds=fork(seeds, 1))
+        return Query(item=fine + coarse, intent=coarse)  # R = R^v + R^c, and R^c
+
+    def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
+        return self.intents.dot(query["intent"], intents)  # r^c = R^c · E^c
+
+    def compute_loss(
+        self, x: Rows, y: dict[str, Task], y_pred: Query, *_: Any, **__: Any
+    ) -> Tensor:
+        """Return L_v + intent_weight · L_c.
+
+        The published binary loss trains each head alone. A softmax on r^v alone would make the
+        product useless, so the softmax losses take the served score's logarithm as their logit.
+        """
+
+        def item_logits(items: Candidates) -> Tensor:
+            logits = self.item_logits(y_pred, items["ids"])
+            if self.settings.loss == "binary":
+                return logits
+            coarse = self.intent_logits(y_pred, items["intents"])
+            return ops.log_sigmoid(coarse) + ops.log_sigmoid(logits)
+
+        def intent_logits(intents: Candidates) -> Tensor:
+            return self.intent_logits(y_pred, intents["ids"])
+
+        intent_loss = self.objective(intent_logits, y["intent"])
+        return self.objective(item_logits, y["item"]) + self.settings.intent_weight * intent_loss

@@ -1,0 +1,42 @@
+"""Losses. Each is a weighted sum, so the sum over replicas is the mean over the whole batch."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from models.settings import PADDING
+from models.types import Candidates, Task, Tensor
+
+Logits = Callable[[Candidates], Tensor]
+
+
+def binary(logits: Logits, task: Task) -> Tensor:
+    """Cross-entropy: the mean over targets plus the mean over each query's own negatives."""
+    positive = -ops.log_sigmoid(logits(task["targets"]))
+    drawn = ops.cast(task["negatives"]["ids"] != PADDING, "float32")
+    negative = -ops.sum(ops.log_sigmoid(-logits(task["negatives"])) * drawn, axis=1, keepdims=True)
+    negative /= ops.maximum(ops.sum(drawn, axis=1, keepdims=True), 1.0)
+    return ops.sum(task["weights"] * (positive + negative))
+
+
+def softmax(logits: Logits, task: Task) -> Tensor:
+    """Cross-entropy over the negatives, which are every id, the target's among them."""
+    total = ops.logsumexp(logits(task["negatives"]), axis=1, keepdims=True)
+    return ops.sum(task["weights"] * (total - logits(task["targets"])))
+
+
+def sampled_softmax(logits: Logits, task: Task) -> Tensor:
+    """Cross-entropy of each target against shared negatives, all corrected by −log Q.
+
+    A negative that happens to be the target stays in. With the target corrected too, that makes
+    the best logits those of the full softmax; removing it would favour popular items.
+    """
+    positive, negative = (
+        logits(candidates) + candidates["corrections"]
+        for candidates in (task["targets"], task["negatives"])
+    )
+    total = ops.logsumexp(negative, axis=1, keepdims=True)
+    return ops.sum(task["weights"] * ops.softplus(total - positive))
+
+
+OBJECTIVES = {"binary": binary, "softmax": softmax, "sampled": sampled_softmax}

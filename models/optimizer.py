@@ -1,0 +1,101 @@
+"""Adam whose step does not grow with the number of items or users. TensorFlow only."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from models.types import Tensor
+
+WARMUP_STEPS = 100
+COOLDOWN_SHARE = 0.5
+
+
+class RowwiseAdam(keras.optimizers.Adam):
+    """AdamW for small weights, and its equivalent for the few rows of a table that a step reads.
+
+    A table keeps no momentum, and one second moment for each row. A row that is read first
+    catches up on the decay of its moment and of its weights over the steps that it missed, so
+    rare rows are regularised as they would be by dense updates.
+
+    With `anneal`, the rate warms up, stays level, and falls to 0 at `last_step`. Early stopping
+    moves that variable. `l2` is added to the gradient, as the papers do; `decay` is decoupled.
+    Gradients must already be summed over replicas: each replica updates its own copy.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        tables: Sequence[keras.Variable] = (),
+        decay: float = 0.0,
+        l2: float = 0.0,
+        anneal: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, epsilon=1e-8, **kwargs)
+        self.decay, self.l2, self.anneal = decay, l2, anneal
+        self._table_numbers = {id(table): number for number, table in enumerate(tables)}
+        self.step = self.add_variable((), dtype="int64", name="step")
+        self.last_step = self.add_variable((), dtype="float32", name="last_step")
+        self.decayed = self.add_variable((), dtype="float32", name="decayed")  # Σ rate · decay
+        # For each row: its second moment, and `step` and `decayed` when it was last updated.
+        self.row_states = [self.add_variable((table.shape[0], 3)) for table in tables]
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build([variable for variable in variables if not self.by_row(variable)])
+
+    def by_row(self, variable: keras.Variable) -> bool:
+        return id(variable) in self._table_numbers
+
+    @property
+    def iterations(self) -> keras.Variable:
+        return self.step
+
+    def rate(self) -> Tensor:
+        """Return the learning rate of the next step."""
+        step, last = tf.cast(self.step, "float32"), tf.convert_to_tensor(self.last_step)
+        if not self.anneal:
+            return tf.convert_to_tensor(self.learning_rate)
+        rising = (step + 1) / tf.minimum(float(WARMUP_STEPS), 0.1 * last)
+        falling = (last - step) / (COOLDOWN_SHARE * last)
+        return self.learning_rate * tf.clip_by_value(tf.minimum(rising, falling), 0.0, 1.0)
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:
+        """Take one step. A table's gradient is `IndexedSlices` with no row twice."""
+        rate = self.rate()
+        if self.global_clipnorm:
+            grads, _ = tf.clip_by_global_norm(grads, self.global_clipnorm)
+        self.decayed.assign_add(rate * self.decay)
+        for gradient, variable in zip(grads, trainable_variables, strict=True):
+            if self.by_row(variable):
+                self._update_rows(gradient, variable, rate)
+                continue
+            if self.decay and len(variable.shape) == 2:  # Not biases, norms or the locality term.
+                variable.assign(variable * (1 - rate * self.decay))
+            self.update_step(gradient + self.l2 * variable, variable, rate)
+        self.step.assign_add(1)
+
+    def settle(self, tables: Sequence[keras.Variable]) -> None:
+        """Apply the weight decay that rows still owe. Call it before reading the whole model."""
+        for table in filter(self.by_row, tables):
+            states = self.row_states[self._table_numbers[id(table)]]
+            moment, step, decayed = tf.split(states, 3, axis=1)
+            table.assign(table * tf.exp(decayed - self.decayed))
+            states.assign(tf.concat([moment, step, tf.zeros_like(step) + self.decayed], axis=1))
+
+    def _update_rows(self, slices: tf.IndexedSlices, table: keras.Variable, rate: Tensor) -> None:
+        states = self.row_states[self._table_numbers[id(table)]]
+        ids, now = slices.indices, tf.cast(self.step + 1, "float32")
+        moment, step, decayed = tf.split(tf.gather(states, ids), 3, axis=1)
+        rows = tf.gather(table, ids) * tf.exp(decayed - self.decayed)
+        gradient = slices.values + self.l2 * rows
+        moment *= self.beta_2 ** (now - step)
+        moment += (1 - self.beta_2) * tf.reduce_mean(gradient**2, axis=1, keepdims=True)
+        rows -= rate * gradient / (tf.sqrt(moment / (1 - self.beta_2**now)) + self.epsilon)
+        stamps = tf.zeros_like(step) + tf.stack([now, self.decayed.value])
+        # Ids past the table's end only fill the fixed shape. XLA's scatter ignores them.
+        table.assign(tf.tensor_scatter_nd_update(table, ids[:, None], rows))
+        states.assign(
+            tf.tensor_scatter_nd_update(states, ids[:, None], tf.concat([moment, stamps], 1))
+        )

@@ -1,0 +1,98 @@
+"""What every model has in common."""
+
+import pkgutil
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from models.objectives import OBJECTIVES
+from models.settings import MODELS, ModelSettings, Sizes
+from models.table import Table
+from models.types import Query, Rows, Task, Tensor
+
+# Softmax logits are large, and σ of a large logit is 1. Shifted this far down, σ(r) ≈ exp(r).
+SOFTMAX_OFFSET = -15.0
+
+
+class Recommender(keras.Model):
+    """Encodes histories as queries, and scores items against them.
+
+    A subclass defines `encode` and `output_items`. `fit` takes pairs of `Rows` and a map from
+    head ("item", "intent") to `Task`.
+    """
+
+    output_items: Table
+    has_intent_head = False
+    # Whether one pass predicts at every position of a row, so that packing rows pays.
+    packs_rows = True
+
+    def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settings = settings
+        self.user_count, self.item_count, self.intent_count = sizes
+        self.objective = OBJECTIVES[settings.loss]
+        self.offset = 0.0 if settings.loss == "binary" else SOFTMAX_OFFSET
+
+    def encode(self, rows: Rows, seeds: Tensor | None) -> Query:
+        """Return a query for each slot. `seeds` is None outside training."""
+        raise NotImplementedError
+
+    def call(self, rows: Rows, training: bool = False) -> Query:
+        return self.encode(rows, rows["seeds"] if training else None)
+
+    def item_logits(self, query: Query, items: Tensor | None = None) -> Tensor:
+        """Return r^v, [N, K], for [K] or [N, K] items, or for all items."""
+        return self.output_items.dot(query["item"], items) + self.offset
+
+    def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
+        """Return r^c, shaped like `item_logits`. Only for models with an intent head."""
+        raise NotImplementedError
+
+    def compute_loss(
+        self, x: Rows, y: dict[str, Task], y_pred: Query, *_: Any, **__: Any
+    ) -> Tensor:
+        return self.objective(lambda items: self.item_logits(y_pred, items["ids"]), y["item"])
+
+    @property
+    def tables(self) -> list[keras.Variable]:
+        """The weights with a row for each id, of which a step touches only a few."""
+        return [layer.rows for layer in self.layers if isinstance(layer, Table)]
+
+    def build(self, input_shape: Any = None) -> None:
+        """Create every weight, by encoding one short history."""
+        row, query = (
+            ops.zeros((1, min(2, self.settings.max_length)), "int32"),
+            ops.zeros((1,), "int32"),
+        )
+        self.encode(Rows(items=row, intents=row, positions=row, slots=query, users=query), None)
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = [self.user_count, self.item_count, self.intent_count]
+        return {"settings": self.settings.model_dump(), "sizes": sizes}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        model = cls(ModelSettings(**config["settings"]), Sizes(*config["sizes"]))
+        model.build()
+        return model
+
+    def make_train_function(self, force: bool = False) -> None:
+        if not hasattr(self.optimizer, "by_row"):
+            super().make_train_function(force)
+        elif force or self.train_function is None:  # type: ignore[has-type]
+            from models.train_function import make_train_function  # It imports TensorFlow.
+
+            self.train_function = make_train_function(self)
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        # Keras's trial batch fails under MultiWorkerMirroredStrategy, and our step needs none.
+        if not hasattr(self.optimizer, "by_row"):
+            super()._maybe_symbolic_build(*args, **kwargs)
+
+
+def create_model(settings: ModelSettings, sizes: Sizes) -> Recommender:
+    """Return the built model that `settings.name` names."""
+    model = pkgutil.resolve_name(MODELS[settings.name])(settings, sizes)
+    model.build()
+    return model

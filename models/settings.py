@@ -1,0 +1,64 @@
+"""What a model is built from. Importing this does not import Keras."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+PADDING = 0
+UNKNOWN = 1
+
+MODELS = {
+    "cafe": "models.cafe:CaFe",
+    "caser": "models.caser:Caser",
+    "sasrec": "models.sasrec:SASRec",
+}
+
+
+class Sizes(NamedTuple):
+    """Rows of each table, the padding and unknown rows included."""
+
+    users: int
+    items: int
+    intents: int
+
+
+class ModelSettings(BaseModel):
+    """The `model` section. docs/configuration.md describes each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    name: str = "cafe"
+    preset: Literal["default", "paper"] = "default"
+    loss: Literal["sampled", "softmax", "binary"] = "sampled"
+    width: int = Field(64, ge=1, le=4096)
+    max_length: int = Field(50, ge=1)
+    dropout: float = Field(0.5, ge=0, lt=1)
+
+    # SASRec and CaFe
+    blocks: int = Field(2, ge=1, le=64)
+    heads: int = Field(2, ge=1)
+    locality: bool = True
+    attention_dropout: float = Field(0.0, ge=0, lt=1)
+
+    # CaFe
+    intent_blocks: int = Field(1, ge=1, le=64)
+    intent_weight: float = Field(0.1, ge=0)
+
+    # Caser
+    horizontal_filters: int = Field(16, ge=1)
+    vertical_filters: int = Field(4, ge=1)
+    targets: int = Field(1, ge=1)
+    user_dropout: float = Field(0.5, ge=0, le=1)
+
+    @field_validator("name")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in MODELS:
+            raise ValueError(f"use one of {', '.join(MODELS)}")
+        return name
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.name != "caser" and self.width % self.heads and "heads" in self.model_fields_set:
+            raise ValueError(f"model.heads ({self.heads}) must divide model.width ({self.width})")
+        return self
