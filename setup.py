@@ -23,6 +23,7 @@ setup(
         "importlib-resources",  # TFDS imports it without declaring it.
         "tensorboard",
         "cyclopts>=5",
+        "filelock",
         "rich>=14",
         "scipy>=1.13",
         "tomli-w>=1",

@@ -19,8 +19,8 @@ class RowwiseAdam(keras.optimizers.Adam):
     catches up on the decay of its moment and of its weights over the steps that it missed, so
     rare rows are regularised as they would be by dense updates.
 
-    With `anneal`, the rate warms up, stays level, and falls to 0 at `last_step`. Early stopping
-    moves that variable. `l2` is added to the gradient, as the papers do; `decay` is decoupled.
+    With `anneal`, the rate warms up, stays level, and falls to 0 over the steps given to `plan`.
+    `l2` is added to the gradient, as the papers do; `decay` is decoupled.
     Gradients must already be summed over replicas: each replica updates its own copy.
     """
 
@@ -37,7 +37,9 @@ class RowwiseAdam(keras.optimizers.Adam):
         self.decay, self.l2, self.anneal = decay, l2, anneal
         self._table_numbers = {id(table): number for number, table in enumerate(tables)}
         self.step = self.add_variable((), dtype="int64", name="step")
-        self.last_step = self.add_variable((), dtype="float32", name="last_step")
+        self.last_step = self.add_variable((), dtype="int64", name="last_step")
+        self.warmup = self.add_variable((), dtype="float32", name="warmup")
+        self.cooldown = self.add_variable((), dtype="float32", name="cooldown")
         self.decayed = self.add_variable((), dtype="float32", name="decayed")  # Σ rate · decay
         # For each row: its second moment, and `step` and `decayed` when it was last updated.
         self.row_states = [self.add_variable((table.shape[0], 3)) for table in tables]
@@ -52,13 +54,37 @@ class RowwiseAdam(keras.optimizers.Adam):
     def iterations(self) -> keras.Variable:
         return self.step
 
+    def plan(self, steps: int) -> None:
+        """Set the number of steps that training will take."""
+        self.last_step.assign(steps)
+        self.warmup.assign(min(WARMUP_STEPS, steps / 10))
+        self.cooldown.assign(COOLDOWN_SHARE * steps)
+
+    def finish_within(self, steps: int) -> None:
+        """End early: at once at a constant rate, else falling from the present rate."""
+        step, last = self.progress()
+        if not self.anneal:
+            self.last_step.assign(step)
+        elif step + steps < last:
+            self.cooldown.assign(steps * max(1.0, float(self.cooldown.numpy()) / (last - step)))
+            self.last_step.assign(step + steps)
+
+    def progress(self) -> tuple[int, int]:
+        """Return the steps taken, and the steps planned."""
+        return int(self.step.numpy()), int(self.last_step.numpy())
+
+    def reset(self) -> None:
+        """Forget the moments and the schedule."""
+        for variable in self.variables:
+            if variable is not self._learning_rate:
+                variable.assign(tf.zeros_like(variable))
+
     def rate(self) -> Tensor:
         """Return the learning rate of the next step."""
-        step, last = tf.cast(self.step, "float32"), tf.convert_to_tensor(self.last_step)
         if not self.anneal:
             return tf.convert_to_tensor(self.learning_rate)
-        rising = (step + 1) / tf.minimum(float(WARMUP_STEPS), 0.1 * last)
-        falling = (last - step) / (COOLDOWN_SHARE * last)
+        rising = tf.cast(self.step + 1, "float32") / self.warmup
+        falling = tf.cast(self.last_step - self.step, "float32") / self.cooldown
         return self.learning_rate * tf.clip_by_value(tf.minimum(rising, falling), 0.0, 1.0)
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable]) -> None:

@@ -1,0 +1,174 @@
+"""The `nextitem` command. Each subcommand is a thin call of one public function.
+
+Imports are inside the functions, so that `--help` and bad settings answer at once.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter, validators
+
+from pipeline.console import say
+from preprocessing.errors import InputError
+from serving.errors import ServingError
+
+app = App(
+    name="nextitem",
+    help="From a raw event log to a served next-item recommender.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+Logs = Annotated[list[str], Parameter(name="LOG", help="A file, folder, glob or URL of events.")]
+Out = Annotated[str, Parameter(help="The folder for the results.")]
+Directory = Annotated[str, Parameter(name="DIR", help="The folder of a run.")]
+Items = Annotated[str | None, Parameter(help="A catalogue with each item's intent and title.")]
+ConfigFile = Annotated[str | None, Parameter(help="A TOML file of settings.")]
+Set = Annotated[list[str] | None, Parameter(name="--set", help="KEY=VALUE. May be repeated.")]
+Beam = Annotated[Sequence[str], Parameter(parse=False)]
+Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
+
+
+def _settings(file: str | None, assignments: list[str] | None) -> dict[str, Any]:
+    from pipeline.config import build_config, read_values
+
+    values = read_values(file, assignments or ())
+    build_config(values)
+    return values
+
+
+@app.command(sort_key=0)
+def run(
+    logs: Logs, /, *, out: Out, items: Items = None, config: ConfigFile = None, set_: Set = None,
+    beam: Beam = (),
+) -> None:  # fmt: skip
+    """Prepare, train, evaluate and export. Stages that are up to date are skipped."""
+    settings = _settings(config, set_)
+    from pipeline import display, stages
+
+    metrics = stages.run(logs, out, items=items, settings=settings, beam_options=beam)
+    if "test" in metrics:  # In a cluster, only the chief evaluates.
+        display.show_metrics(metrics)
+
+
+@app.command(sort_key=1)
+def prepare(
+    logs: Logs, /, *, out: Out, items: Items = None, config: ConfigFile = None, set_: Set = None,
+    beam: Beam = (),
+) -> None:  # fmt: skip
+    """Turn logs into a dataset of TFRecords. Options after `--` go to Beam."""
+    settings = _settings(config, set_)
+    from pipeline import stages
+
+    summary = stages.prepare(logs, out, items=items, settings=settings, beam_options=beam)
+    print(json.dumps(summary, indent=2))
+
+
+@app.command(sort_key=2)
+def train(directory: Directory, /, *, set_: Set = None) -> None:
+    """Train a model, or resume a run that was cut short."""
+    settings = _settings(None, set_)
+    from pipeline import stages
+
+    record = stages.train(directory, settings)
+    print(json.dumps(record | {"epochs": len(record["epochs"])}, indent=2))
+
+
+@app.command(sort_key=3)
+def evaluate(directory: Directory, /, *, set_: Set = None) -> None:
+    """Compare the model with the baselines on held-out events."""
+    settings = _settings(None, set_)
+    from pipeline import display, stages
+
+    display.show_metrics(stages.evaluate(directory, settings))
+
+
+@app.command(sort_key=4)
+def export(directory: Directory, /, *, set_: Set = None) -> None:
+    """Write a SavedModel for TF Serving."""
+    settings = _settings(None, set_)
+    from pipeline import stages
+
+    print(stages.export(directory, settings))
+
+
+@app.command(sort_key=5)
+def recommend(
+    directory: Directory,
+    /,
+    *,
+    history: Annotated[str | None, Parameter(help="Item ids, oldest first: ID,ID,...")] = None,
+    user: Annotated[str | None, Parameter(help="A user id. Alone, it uses their history.")] = None,
+    k: Annotated[int, Parameter(name="-k", help="How many items.")] = 10,
+    as_json: Annotated[bool, Parameter(name="--json", help="Print JSON.")] = False,
+    all_users: Annotated[bool, Parameter(help="Recommend for every user, into --out.")] = False,
+    out: Annotated[str | None, Parameter(help="A .parquet, .csv or .jsonl file.")] = None,
+) -> None:
+    """Recommend from the newest export."""
+    if all_users != (out is not None) or (all_users and (history, user) != (None, None)):
+        raise InputError("--all-users and --out go together, and without --history or --user.")
+    import csv
+
+    from pipeline import display
+    from pipeline import recommend as api
+
+    if out is not None:
+        say(f"Wrote {api.recommend_all(directory, out, k=k):,} rows to {out}.")
+        return
+    ids = None if history is None else next(csv.reader([history], skipinitialspace=True))
+    answer = api.recommend(directory, history=ids, user=user, k=k)
+    if as_json:
+        print(json.dumps(answer))
+    else:
+        display.show_recommendations(answer)
+
+
+@app.command(sort_key=6)
+def serve(
+    directory: Annotated[str, Parameter(name="DIR", help="A run, or a folder of versions.")],
+    /,
+    *,
+    rest_port: Port = 8501,
+    grpc_port: Port = 8500,
+    host: str = "127.0.0.1",
+) -> None:
+    """Answer TF Serving's REST and gRPC calls, on a machine without Docker."""
+    from pipeline.frameworks import load_tensorflow
+
+    load_tensorflow()
+    from serving import server
+
+    exports = Path(directory, "export")
+    base_path = str(exports) if exports.is_dir() else directory
+    server.serve(base_path, host=host, rest_port=rest_port, grpc_port=grpc_port)
+
+
+@app.command(sort_key=7)
+def demo(*, out: Out = "runs/demo") -> None:
+    """Run the whole job on real grocery purchases."""
+    from pipeline import demo
+
+    demo.demo(out)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    extra = {}
+    if "--" in tokens and tokens[0] in ("run", "prepare"):
+        tokens, extra["beam"] = tokens[: tokens.index("--")], tokens[tokens.index("--") + 1 :]
+    try:
+        command, bound, _ = app.parse_args(tokens, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs, **extra)
+    except (CycloptsError, InputError, ServingError) as error:
+        say(f"Error: {error}")
+        return 2
+    except (FloatingPointError, OSError) as error:
+        say(f"Error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,115 @@
+"""The configuration: every package's settings, read from TOML and `--set`."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from models.settings import ModelSettings
+from preprocessing.errors import InputError
+from preprocessing.settings import Section, Settings
+from serving.settings import ExportSettings
+
+# Values by dotted key, such as {"model.width": 64}.
+Values = dict[str, Any]
+
+
+class TrainSettings(Section):
+    """The `train` section. docs/configuration.md describes each key."""
+
+    epochs: int = Field(60, ge=1)
+    batch_size: int = Field(1600, ge=1)
+    negatives: int = Field(1024, ge=1)
+    negative_power: float = Field(0.5, ge=0, le=1)
+    learning_rate: float = Field(4e-3, gt=0, allow_inf_nan=False)
+    anneal: bool = True
+    weight_decay: float = Field(0.2, ge=0, allow_inf_nan=False)
+    l2: float = Field(0.0, ge=0, allow_inf_nan=False)
+    clip_norm: float = Field(0.0, ge=0, allow_inf_nan=False)
+    row_updates: bool = True
+    patience: int = Field(4, ge=1)
+    exclude_seen: bool | Literal["auto"] = "auto"
+    precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto"
+    seed: int = Field(0, ge=0, lt=2**32)
+    refit: bool = True
+
+
+class EvaluateSettings(Section):
+    """The `evaluate` section."""
+
+    cutoffs: tuple[PositiveInt, ...] = Field((1, 5, 10, 20), min_length=1)
+    max_users: int = Field(50_000, ge=1)
+
+
+class Config(Settings):
+    """All settings."""
+
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
+    export: ExportSettings = Field(default_factory=ExportSettings)
+
+    def section(self, *names: str) -> dict[str, Any]:
+        """Return sections as plain data; all of them if none is named."""
+        return self.model_dump(mode="json", exclude_none=True, include=set(names) or None)
+
+
+DATASET_SECTIONS = tuple(Settings.model_fields)
+
+
+def flatten(sections: Mapping[str, Any]) -> Values:
+    """Turn nested tables into dotted keys."""
+    values: Values = {}
+    for name, value in sections.items():
+        if isinstance(value, Mapping):
+            values |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
+        else:
+            values[name] = value
+    return values
+
+
+def read_values(file: str | Path | None, assignments: Iterable[str] = ()) -> Values:
+    """Return the values of a TOML file, overridden by KEY=VALUE assignments."""
+    values: Values = {}
+    if file is not None:
+        try:
+            values = flatten(tomllib.loads(Path(file).read_text(encoding="utf-8-sig")))
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        except ValueError as error:
+            raise InputError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment} has no value. Write --set KEY=VALUE.")
+        try:
+            values[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key.strip()] = text
+    return values
+
+
+def build_config(values: Values) -> Config:
+    """Validate dotted values, and fill in the rest."""
+    keys = list(flatten(Config().model_dump()))
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        if key not in keys:
+            raise InputError(f"There is no setting {key}. Did you mean {_nearest(key, keys)}?")
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = value
+    try:
+        return Config.model_validate(sections)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        subject = f"{key} cannot be {values[key]!r}: " if key in values else ""
+        raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _nearest(key: str, keys: list[str]) -> str:
+    same_name = [known for known in keys if known.split(".")[1] == key.split(".")[-1]]
+    return difflib.get_close_matches(key, same_name or keys, n=1, cutoff=0)[0]

@@ -1,0 +1,129 @@
+"""The settings that the user left out: the papers' own, or rules over the data's statistics."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pipeline.config import Config, Values, build_config
+from preprocessing.dataset import Dataset
+from preprocessing.errors import InputError
+
+_PAPERS = {
+    "model.loss": "binary",
+    "train.learning_rate": 1e-3,
+    "train.anneal": False,
+    "train.weight_decay": 0.0,
+    "train.row_updates": False,
+    "train.negatives": 1,
+    "train.patience": 10,
+    "train.epochs": 200,
+}
+PAPER: dict[str, Values] = {
+    "caser": _PAPERS
+    | {
+        "model.width": 50,
+        "model.max_length": 5,
+        "model.targets": 3,
+        "model.dropout": 0.5,
+        "model.user_dropout": 0.01,
+        "train.negatives": 3,
+        "train.l2": 1e-6,
+        "train.batch_size": 512,
+        "train.epochs": 50,
+    },
+    "sasrec": _PAPERS
+    | {
+        "model.width": 50,
+        "model.heads": 1,
+        "model.locality": False,
+    },
+    "cafe": _PAPERS
+    | {
+        "model.width": 128,
+        "model.max_length": 50,
+        "model.dropout": 0.3,
+        "model.attention_dropout": 0.3,
+        "model.intent_blocks": 2,
+        "model.intent_weight": 1.0,
+    },
+}
+
+
+class Statistics(NamedTuple):
+    """Of the training period."""
+
+    events: int
+    users: int
+    items: int
+    intents: int
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        counts, summary = dataset.items["train"].to_numpy(), dataset.summary
+        return cls(int(counts.sum()), summary["users"], int((counts > 0).sum()), summary["intents"])
+
+
+def resolve(given: Values, dataset: Dataset) -> Config:
+    """Return the configuration: `given`, over the preset, over the rules."""
+    data = Statistics.of(dataset)
+    given = {"model.name": "cafe" if data.intents > 1 else "sasrec"} | given
+    model = build_config(given).model
+    if model.name == "cafe" and not data.intents:
+        raise InputError(
+            "CaFe needs each item's intent, and this dataset has none. Name a category column "
+            "with columns.intent or pass a catalogue with --items, or set model.name=sasrec."
+        )
+    defaults = _paper(model.name, data) if model.preset == "paper" else _rules(model.name, data)
+    window = dataset.summary["windows"]["length"]
+    defaults["model.max_length"] = min(defaults["model.max_length"], window)
+    if given.get("model.width", 0) % 2:
+        defaults["model.heads"] = 1
+    config = build_config(defaults | given)
+    _check_windows(config, dataset.summary["windows"])
+    return config
+
+
+def _is_dense(data: Statistics) -> bool:
+    return data.events > 50 * data.users
+
+
+def _paper(name: str, data: Statistics) -> Values:
+    if name != "sasrec":
+        return dict(PAPER.get(name, _PAPERS | {"model.max_length": 50}))
+    # The paper has one length and rate for its dense data set, and another for its sparse ones.
+    length, rate = (200, 0.2) if _is_dense(data) else (50, 0.5)
+    return PAPER[name] | {
+        "model.max_length": length,
+        "model.dropout": rate,
+        "model.attention_dropout": rate,
+        "train.batch_size": 128 * min(length, max(1, data.events // data.users)),
+    }
+
+
+def _rules(name: str, data: Statistics) -> Values:
+    """Rules chosen on validation data. docs/configuration.md states them."""
+    events_per_item = data.events / max(data.items, 1)
+    values = {
+        "model.max_length": 200 if _is_dense(data) else 50,
+        "model.dropout": round(
+            float(np.interp(np.log10(events_per_item + 1), [1.2, 2.4], [0.5, 0.1])), 2
+        ),
+        "train.epochs": int(np.clip(20_000 / np.sqrt(data.events + 1), 3, 60)),
+        "train.batch_size": int(np.clip(data.events // 64, 128, 1600)),
+        "train.negatives": int(np.clip(data.items, 16, 1024)),
+    }
+    if name == "caser":
+        values |= {"model.max_length": 5}
+    return values
+
+
+def _check_windows(config: Config, windows: dict[str, int]) -> None:
+    for key, needed, window_key in (
+        ("max_length", config.model.max_length, "length"),
+        ("targets", config.model.targets - 1, "lookahead"),
+    ):
+        if needed > windows[window_key]:
+            raise InputError(
+                f"model.{key} = {getattr(config.model, key)} needs longer windows than the "
+                f"dataset has. Prepare it with --set windows.{window_key}={needed}."
+            )

@@ -1,0 +1,50 @@
+"""Results as tables, on standard output."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+HEADLINE_METRICS = ("hr@10", "ndcg@10", "mrr@10", "map", "coverage@10")
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_printable("" if cell is None else str(cell))) for cell in row))
+    console = Console(highlight=False)
+    console.print(Text(_printable(title), style="bold"))
+    console.print(table)
+
+
+def show_metrics(metrics: dict[str, Any]) -> None:
+    if not metrics["test"]:
+        print("No test event has an earlier event of the same user, so there are no test metrics.")
+        return
+    names = {"model": f"model ({metrics['training']['model']})"}
+    show_table(
+        f"Test metrics, {metrics['protocol']['test']['users_scored']:,} users",
+        ["", *HEADLINE_METRICS],
+        (
+            [names.get(name, name), *(f"{values[metric]:.4f}" for metric in HEADLINE_METRICS)]
+            for name, values in metrics["test"].items()
+        ),
+    )
+
+
+def show_recommendations(answer: dict[str, Any]) -> None:
+    columns = {"item": answer["items"], "score": [f"{score:.3g}" for score in answer["scores"]]}
+    if any(answer.get("titles", ())):
+        columns["title"] = answer["titles"]
+    title = "Popular items (no known item in the history)" if answer["fallback"] else "Recommended"
+    show_table(title, list(columns), zip(*columns.values(), strict=True))
+
+
+def _printable(text: str) -> str:
+    """Keep a title's control characters from acting on the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,116 @@
+"""Ranks the whole catalogue for held-out events, with the model and with each baseline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from models.baselines import Baseline, baselines
+from models.recommender import Recommender
+from models.scoring import NEVER, Catalogue, Scorer, exclude, top_k
+from models.settings import PADDING
+from pipeline import console
+from pipeline.arrays import Array
+from pipeline.cases import Cases
+from pipeline.config import EvaluateSettings
+from pipeline.metrics import per_case, rank_targets
+from pipeline.period import Period
+
+# Maps users [B] and histories [B, n] to filtered scores [B, items].
+Ranker = Callable[[Array, Array], Any]
+
+MAX_SCORES = 2 * 10**9  # For one ranker and split. A large catalogue gets fewer users.
+MIN_USERS = 2_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one ranker did on some cases."""
+
+    cases: Array  # The case of each rank.
+    ranks: Array
+    top: Array  # [cases, k] The items that it recommends.
+
+    def means(self, cutoffs: Sequence[int]) -> dict[str, float]:
+        return {n: float(v.mean()) for n, v in per_case(self.cases, self.ranks, cutoffs).items()}
+
+    def coverage(self, cutoffs: Sequence[int], items: int) -> dict[str, float]:
+        return {
+            f"coverage@{k}": len(np.setdiff1d(self.top[:, :k], PADDING)) / items for k in cutoffs
+        }
+
+
+def model_ranker(model: Recommender, catalogue: Catalogue) -> Ranker:
+    scorer = Scorer(model, catalogue)
+    signature = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)]
+    return tf.function(lambda *inputs: scorer(*inputs)[0], signature, autograph=False)
+
+
+def baseline_ranker(baseline: Baseline, catalogue: Catalogue) -> Ranker:
+    unknown = np.where(catalogue.known_items, 0, NEVER).astype(np.float32)
+
+    def rank(users: Array, history: Array) -> Any:
+        scores = baseline(history)
+        scores += unknown
+        return exclude(scores, history) if catalogue.exclude_seen else scores
+
+    return rank
+
+
+def judge(ranker: Ranker, cases: Cases, items: int, k: int = 0) -> Outcome:
+    """Rank the targets of cases, a block at a time, and keep the top `k` items of each."""
+    ranks, top = [], []
+    for block in cases.blocks(items):
+        scores = ranker(block.users, block.history())
+        ranks.append(rank_targets(np.asarray(memoryview(scores)), *block.targets()))
+        top.append(top_k(scores, min(k, items))[0] if k else np.zeros((len(block), 0), np.int32))
+    return Outcome(cases.targets()[0], np.concatenate(ranks), np.concatenate(top))
+
+
+def evaluate_model(
+    model: Recommender, period: Period, exclude_seen: bool, settings: EvaluateSettings
+) -> dict[str, Any]:
+    """Return the protocol, and the metrics of the model and the baselines on each split."""
+    dataset, items = period.dataset, period.sizes.items
+    catalogue = period.catalogue(exclude_seen)
+    rankers = {"model": model_ranker(model, catalogue)} | {
+        name: baseline_ranker(baseline, catalogue)
+        for name, baseline in baselines(period.users, period.items, period.recent_shares).items()
+    }
+    limit = min(settings.max_users, max(MIN_USERS, MAX_SCORES // items))
+    cutoffs = sorted({10, *settings.cutoffs})
+    protocol = {
+        "split": dataset.summary["split"],
+        "ranking": "whole catalogue",
+        "history": "earlier in order" if dataset.summary["ordered"] else "strictly earlier in time",
+        "exclude_seen": exclude_seen,
+        "repeat_share": period.repeat_share,
+    }
+    results: dict[str, Any] = {"protocol": protocol, "validation": {}, "test": {}, "cold_start": {}}
+    with console.progress("Evaluating") as update:
+        for number, split in enumerate(("validation", "test")):
+            cases = Cases.of(dataset, period.histories, split)
+            warm, cold = cases[cases.lengths > 0], cases[cases.lengths == 0]
+            protocol[split] = _describe(warm, cold, limit, catalogue)
+            for done, (name, ranker) in enumerate(rankers.items() if len(warm) else ()):
+                update(number * len(rankers) + done, 2 * len(rankers), f"{name} on {split}")
+                outcome = judge(ranker, warm.sample(limit), items, cutoffs[-1])
+                coverage = outcome.coverage(cutoffs, dataset.summary["items"])
+                results[split][name] = outcome.means(cutoffs) | coverage
+            if len(cold):
+                outcome = judge(rankers["model"], cold.sample(limit), items)
+                results["cold_start"][split] = outcome.means(cutoffs)
+    return results
+
+
+def _describe(warm: Cases, cold: Cases, limit: int, catalogue: Catalogue) -> dict[str, Any]:
+    targets = warm[:limit].targets()[1]
+    return {
+        "users": len(warm),
+        "users_scored": min(len(warm), limit),
+        "users_without_history": len(cold),
+        "targets": len(targets),
+        "targets_never_trained": int(np.sum(~catalogue.known_items[targets])),
+    }

@@ -1,0 +1,39 @@
+"""Starts TensorFlow without its noise. That takes seconds, so only stages that need it do so."""
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Discard what C++ writes to standard error. No setting covers TensorFlow's first lines."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+@functools.cache
+def load_tensorflow() -> None:
+    """Import TensorFlow and Keras. Set TF_CPP_MIN_LOG_LEVEL=0 to see their messages."""
+    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"  # See models/tfrs.py.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    with contextlib.nullcontext() if verbose else silenced():
+        import keras  # noqa: F401
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if not verbose:
+        tf.get_logger().setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)

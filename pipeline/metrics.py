@@ -1,0 +1,48 @@
+"""From scores to ranks, and from ranks to metrics."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pipeline.arrays import Array, ranges, runs
+
+
+def rank_targets(scores: Array, cases: Array, targets: Array) -> Array:
+    """Return the 1-based ranks of each case's targets, best first, among [B, items] scores.
+
+    A tie counts against the target. A target that scores −∞ cannot be recommended: its rank is ∞.
+    """
+    if not scores.max() < np.inf:
+        raise FloatingPointError("A score is not a number. Lower train.learning_rate.")
+    own = scores[cases, targets]
+    ranks = np.empty(len(own))
+    for case, (start, count) in enumerate(zip(*runs(cases), strict=True)):
+        if count == 1:
+            ranks[start] = np.count_nonzero(scores[case] >= own[start])
+            continue
+        best_first = np.sort(own[start : start + count])[::-1]
+        worst = scores.shape[1] - np.searchsorted(np.sort(scores[case]), best_first)
+        # Targets that tie with each other take the last places of their tie, one each.
+        tied_after = np.searchsorted(worst, worst, side="right") - 1 - np.arange(count)
+        own[start : start + count], ranks[start : start + count] = best_first, worst - tied_after
+    return np.where(own > -np.inf, ranks, np.inf)
+
+
+def per_case(cases: Array, ranks: Array, cutoffs: Iterable[int]) -> dict[str, Array]:
+    """Return each metric's value for each case. A case's ranks are adjacent, best first."""
+    starts, counts = runs(cases)
+    places = ranges(1, counts)
+
+    def total(values: Array) -> Array:
+        return np.add.reduceat(values.astype(np.float64), starts)
+
+    metrics = {}
+    for k in cutoffs:
+        hits = total(ranks <= k)
+        gain, ideal = (total((r <= k) / np.log2(r + 1)) for r in (ranks, places))
+        metrics[f"hr@{k}"] = np.minimum(hits, 1)
+        metrics[f"ndcg@{k}"] = gain / ideal
+        metrics[f"mrr@{k}"] = (ranks[starts] <= k) / ranks[starts]
+        metrics[f"precision@{k}"] = hits / k
+        metrics[f"recall@{k}"] = hits / counts
+    return metrics | {"mrr": 1 / ranks[starts], "map": total(places / ranks) / counts}

@@ -1,0 +1,97 @@
+"""The folder of a run: its files, its settings, and which stages are up to date."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from pipeline.config import Config, Values, flatten, read_values
+from pipeline.files import read_json, write_json, write_text
+from preprocessing.errors import InputError
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+class RunFolder:
+    """The `DIR` of every command."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise InputError(f"{path} is a URL. The run folder must be a local or mounted path.")
+        self.path = Path(path)
+        self.config = self.path / "config.toml"
+        self.dataset = self.path / "dataset"
+        self.model = self.path / "model"
+        self.logs = self.path / "tensorboard"
+        self.metrics = self.path / "metrics.json"
+        self.export = self.path / "export"
+        self._own = self.path / ".nextitem"
+        self.checkpoint = self._own / "checkpoint.npz"
+
+    @contextlib.contextmanager
+    def writing(self, *paths: Path) -> Iterator[None]:
+        """Hold the folder for one command, which will write `paths` and the settings."""
+        written = self.recall("written") or []
+        for path in (self.config, *paths):
+            if path.name not in written and path.exists():
+                raise InputError(
+                    f"{path} was not written by nextitem, and would be overwritten. "
+                    "Move it, or use another folder."
+                )
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Name a folder for the results.")
+        created = next(
+            (p for p in reversed([self._own, *self._own.parents]) if not p.exists()), None
+        )
+        self._own.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._own / "lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"Another nextitem is writing to {self.path}. Wait for it.") from None
+        with lock:
+            try:
+                self.remember(
+                    "written", sorted({*written, *(p.name for p in (self.config, *paths))})
+                )
+                yield
+            finally:
+                if created and not self.dataset.exists():
+                    self._remove_empty(created)
+
+    def recall(self, name: str) -> Any:
+        path = self._own / f"{name}.json"
+        return read_json(path) if path.exists() else None
+
+    def remember(self, name: str, value: Any) -> None:
+        write_json(self._own / f"{name}.json", value)
+
+    def given_values(self) -> Values:
+        """Return the settings that the user chose, on the command line or by editing the file.
+
+        The rest are worked out again, so that another model gets its own defaults.
+        """
+        defaults = self.recall("defaults") or {}
+        values = read_values(self.config if self.config.exists() else None)
+        return {key: value for key, value in values.items() if defaults.get(key) != value}
+
+    def write_config(self, config: Config, given: Values) -> None:
+        sections = config.section()
+        write_text(self.config, tomli_w.dumps(sections))
+        self.remember("defaults", {k: v for k, v in flatten(sections).items() if k not in given})
+
+    def _remove_empty(self, created: Path) -> None:
+        """Take away what a command made before it failed."""
+        shutil.rmtree(self._own)
+        for folder in self._own.parents:
+            if not folder.is_relative_to(created) or any(folder.iterdir()):
+                break
+            folder.rmdir()

@@ -1,0 +1,167 @@
+"""Fits a model on the training period, then refits it on every event."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from models.optimizer import RowwiseAdam
+from models.recommender import Recommender, create_model
+from pipeline import console, devices
+from pipeline.arrays import Array
+from pipeline.batches import Batches
+from pipeline.cases import Cases
+from pipeline.checkpoints import Checkpoint
+from pipeline.config import Config
+from pipeline.evaluation import judge, model_ranker
+from pipeline.histories import Histories
+from pipeline.period import REPEAT_THRESHOLD, Period
+from pipeline.supervisor import Supervisor, Validation
+from preprocessing.dataset import Dataset
+
+VALIDATION_SCORES = 150_000_000  # Users times items, in one validation.
+MIN_VALIDATION_USERS, MAX_VALIDATION_USERS = 1_000, 10_000
+REFIT_SHARE = 0.2  # Of the epochs that led to the best weights.
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Weights by name ("evaluated", and "refitted" if asked for), and how they came about."""
+
+    weights: dict[str, list[Array]]
+    facts: dict[str, Any]
+
+
+def compile_model(period: Period, config: Config) -> Recommender:
+    """Return a new model with its optimizer, mirrored over the devices."""
+    settings, policy = config.train, keras.config.dtype_policy()
+    keras.utils.set_random_seed(settings.seed)
+    keras.config.set_dtype_policy(devices.precision(settings.precision))
+    try:
+        with devices.strategy().scope():
+            model = create_model(config.model, period.sizes)
+            optimizer = RowwiseAdam(
+                settings.learning_rate,
+                model.tables if settings.row_updates and config.model.loss != "softmax" else (),
+                decay=settings.weight_decay,
+                l2=settings.l2,
+                anneal=settings.anneal,
+                global_clipnorm=settings.clip_norm or None,
+            )
+            optimizer.build(model.trainable_weights)
+            model.compile(optimizer=optimizer)
+    finally:
+        keras.config.set_dtype_policy(policy)
+    return model
+
+
+def fit(model: Recommender, batches: Batches, callback: keras.callbacks.Callback) -> None:
+    """Train from the optimizer's step to its last step."""
+    step, last_step = model.optimizer.progress()
+    if step < last_step:
+        dataset = model.distribute_strategy.distribute_datasets_from_function(
+            functools.partial(batches.dataset, step)
+        )
+        # To Keras this is one long epoch, so that a run can resume in the middle of one of ours.
+        model.fit(
+            dataset,
+            steps_per_epoch=last_step - step,
+            callbacks=[callback],
+            shuffle=False,
+            verbose=0,
+        )
+
+
+class Training:
+    """One run, which resumes from `checkpoint` if that was written for the same `key`."""
+
+    def __init__(self, dataset: Dataset, config: Config, checkpoint: Path, key: str) -> None:
+        self.settings, self.chief = config.train, devices.role()[1]
+        self.period = Period(dataset, Histories.load(dataset), "train")
+        self.exclude_seen = config.train.exclude_seen is True or (
+            config.train.exclude_seen == "auto" and self.period.repeat_share <= REPEAT_THRESHOLD
+        )
+        self.model = compile_model(self.period, config)
+        variables = [*self.model.weights, *self.model.optimizer.variables]
+        self.checkpoint = Checkpoint(checkpoint, key, variables, self.chief)
+        self.state = self.checkpoint.restore()
+
+    def run(self, logs: Path) -> Trained:
+        """Train, with TensorBoard's files in `logs`."""
+        model, state, period = self.model, self.state, self.period
+        batches = Batches(period, model, self.settings)
+        if state.phase == "fit":
+            self._phase("Training", batches, self.settings.epochs, self._validation(batches), logs)
+            if not state.best_weights:
+                state.best_weights, state.best_epoch = model.get_weights(), len(state.epochs)
+        weights, through = {"evaluated": state.best_weights}, {"evaluated": period.last_time}
+        if self.settings.refit:
+            whole = Period(period.dataset, period.histories, "test")
+            if state.phase == "fit":
+                state.phase = "refit"
+                model.set_weights(state.best_weights)
+                model.optimizer.reset()
+            epochs = math.ceil(REFIT_SHARE * state.best_epoch)
+            self._phase("Refitting", Batches(whole, model, self.settings), epochs, None, logs)
+            weights["refitted"], through["refitted"] = model.get_weights(), whole.last_time
+        targets = batches.targets_per_epoch * len(state.epochs)
+        training = {
+            "model": model.settings.name,
+            "seconds": sum(state.seconds.values()),
+            "refit_seconds": state.seconds.get("refit", 0.0),
+            "targets_per_second": targets / state.seconds["fit"],
+            "replicas": model.distribute_strategy.num_replicas_in_sync,
+            "best_epoch": state.best_epoch,
+            "epochs": state.epochs,
+        }
+        facts = {
+            "exclude_seen": self.exclude_seen,
+            "trained_through": through,
+            "training": training,
+        }
+        return Trained(weights, facts)
+
+    def _phase(
+        self, title: str, batches: Batches, epochs: int, validation: Validation | None, logs: Path
+    ) -> None:
+        if not self.model.optimizer.progress()[0]:
+            self.model.optimizer.plan(epochs * batches.steps_per_epoch)
+        writer = (
+            tf.summary.create_file_writer(str(logs))
+            if self.chief
+            else tf.summary.create_noop_writer()
+        )
+        with console.progress(title) as update:
+            supervisor = Supervisor(
+                self.state, self.checkpoint, batches.steps_per_epoch, validation, writer, update
+            )
+            with supervisor.saving_on_signals():
+                fit(self.model, batches, supervisor)
+        writer.close()
+
+    def _validation(self, batches: Batches) -> Validation | None:
+        """Validate on a fixed sample, seldom enough to take about a tenth of the time."""
+        period, strategy = self.period, self.model.distribute_strategy
+        items = period.sizes.items
+        cases = Cases.of(period.dataset, period.histories, "validation")
+        limit = min(max(VALIDATION_SCORES // items, MIN_VALIDATION_USERS), MAX_VALIDATION_USERS)
+        cases = cases[cases.lengths > 0].sample(limit)
+        if not len(cases):
+            console.say("No validation event has a history, so training will not stop early.")
+            return None
+        ranker = model_ranker(self.model, period.catalogue(self.exclude_seen))
+
+        def ndcg() -> float:
+            value = judge(ranker, cases, items).means([10])["ndcg@10"]
+            # Workers must agree to the last bit, or one would stop and the others wait for it.
+            return float(strategy.reduce("MEAN", strategy.run(tf.identity, (value,)), axis=None))
+
+        # Training on one target costs about as much as 3,000 scores, or encoding 3 items.
+        encoded = cases.lengths.clip(max=self.model.settings.max_length).sum()
+        cost = len(cases) * items / 3000 + encoded / 3
+        every = min(math.ceil(10 * cost / batches.targets_per_epoch), self.settings.epochs // 10)
+        return Validation(ndcg, max(every, 1), self.settings.patience)

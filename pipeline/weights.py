@@ -1,0 +1,44 @@
+"""Trained models on disk: a `.keras` file for each set of weights, and a record that names them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.files import check_format, read_json, replacing, write_json
+
+if TYPE_CHECKING:
+    from models.recommender import Recommender
+    from pipeline.training import Trained
+
+FORMAT_VERSION = 1
+RECORD = "training.json"
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """Return what is known of the stored weights; nothing if there are none."""
+    if not (folder / RECORD).exists():
+        return {}
+    record = read_json(folder / RECORD)
+    check_format(folder, "model", record.get("format_version"), FORMAT_VERSION)
+    return record
+
+
+def save(folder: Path, model: "Recommender", trained: "Trained", key: str) -> None:
+    """Store the weights. Earlier ones stay whole until the record names the new ones."""
+    earlier = read_record(folder).get("files", {})
+    plain = type(model).from_config(model.get_config())  # In float32, and with no optimizer.
+    files = {name: f"{name}-{key[:8]}.keras" for name in trained.weights}
+    for name, weights in trained.weights.items():
+        plain.set_weights(weights)
+        with replacing(folder / files[name]) as temporary:
+            plain.save(temporary)
+    record = {"format_version": FORMAT_VERSION, "key": key, "files": files, **trained.facts}
+    write_json(folder / RECORD, record)
+    for name in set(earlier.values()) - set(files.values()):
+        (folder / name).unlink(missing_ok=True)
+
+
+def load(folder: Path, name: str) -> "Recommender":
+    """Return the model with the "evaluated" or the "refitted" weights."""
+    import keras
+
+    return keras.saving.load_model(folder / read_record(folder)["files"][name], compile=False)
