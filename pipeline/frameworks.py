@@ -29,6 +29,8 @@ def load_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ["TF_USE_LEGACY_KERAS"] = "1"  # See models/tfrs.py.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # A pool of buffers. Without it, every step faults its pages in again: a third of its time.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     with contextlib.nullcontext() if verbose else silenced():
         import keras  # noqa: F401
         import tensorflow as tf
