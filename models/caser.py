@@ -44,6 +44,9 @@ class Caser(Recommender):
     def item_logits(self, query: Query, items: Tensor | None = None) -> Tensor:
         return super().item_logits(query, items) + self.item_biases(items)[..., 0]
 
+    def item_vectors(self) -> tuple[Tensor, Tensor]:
+        return self.output_items(), self.item_biases()[:, 0]
+
     def _windows(self, rows: Rows) -> Tensor:
         """Return [L, N]: each query's last L items, oldest first, padded at the start."""
         back = ops.arange(self.settings.max_length - 1, -1, -1, dtype="int32")[:, None]

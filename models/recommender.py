@@ -45,6 +45,10 @@ class Recommender(keras.Model):
         """Return r^v, [N, K], for [K] or [N, K] items, or for all items."""
         return self.output_items.dot(query["item"], items) + self.offset
 
+    def item_vectors(self) -> tuple[Tensor, Tensor]:
+        """Return [items, D] vectors and [items] biases: r^v is query · vector + bias + offset."""
+        return self.output_items(), ops.zeros((self.item_count,))
+
     def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
         """Return r^c, shaped like `item_logits`. Only for models with an intent head."""
         raise NotImplementedError

@@ -4,19 +4,22 @@ Evaluation, batch scoring and the exported signatures all go through `Scorer`.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from models.filters import NEVER, Filters, exclude, pick, ranked, top_k
 from models.recommender import Recommender
-from models.settings import PADDING, UNKNOWN
+from models.settings import UNKNOWN
 from models.types import Query, Rows, Tensor
 
+__all__ = ["NEVER", "Catalogue", "Encoded", "Scorer", "exclude", "top_k"]
+
 NO_INTENT_LOGIT = 30.0  # σ of it is exactly 1.
-NEVER = float("-inf")
+UNKNOWN_LOGIT = -10_000.0  # σ of it is exactly 0, and JSON can carry it.
 _KNEE = 8.0
 
 
@@ -31,22 +34,22 @@ class Catalogue:
     exclude_seen: bool
 
 
-def exclude(scores: Tensor, items: Tensor) -> Tensor:
-    """Return [B, items] scores with each row's [B, n] items ruled out."""
-    rows = ops.zeros_like(items) + ops.arange(ops.shape(items)[0], dtype="int32")[:, None]
-    places = ops.reshape(ops.stack([rows, items], axis=-1), (-1, 2))
-    return ops.scatter_update(scores, places, ops.full_like(places[:, 0], NEVER, "float32"))
+class Encoded(NamedTuple):
+    """A batch of histories, ready to be scored."""
 
-
-def top_k(log_scores: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the best items and their scores. A short list ends in padding, which scores 0."""
-    best, items = ops.top_k(log_scores, k)
-    return ops.where(best > NEVER, items, PADDING), ops.exp(best)
+    query: Query
+    history: Tensor  # [B, n] All of it, however little the model read.
+    fallback: Tensor  # [B] Whether it holds no known item, so that popularity answers.
 
 
 def below_saturation(logits: Tensor) -> Tensor:
     """Compress logits above 8, so that they keep their order through a float32 σ."""
     return ops.minimum(logits, _KNEE) + ops.log1p(ops.relu(logits - _KNEE))
+
+
+def constant(values: NDArray[Any], dtype: str) -> keras.Variable:
+    """Hold an array outside the graph, which is copied many times and may not exceed 2 GB."""
+    return keras.Variable(values, dtype=dtype, trainable=False, autocast=False)
 
 
 class Scorer(keras.layers.Layer):
@@ -59,53 +62,115 @@ class Scorer(keras.layers.Layer):
         super().__init__(dtype="float32", **kwargs)
         self.model = model
         self.exclude_seen = catalogue.exclude_seen
-        self.item_intents = ops.convert_to_tensor(catalogue.item_intents, "int32")
-        self.known_items = ops.convert_to_tensor(catalogue.known_items)
-        self.known_users = ops.convert_to_tensor(catalogue.known_users)
-        self.log_known = ops.log(ops.cast(self.known_items, "float32"))
-        self.log_popularity = ops.log(catalogue.popularity) + self.log_known
+        known = catalogue.known_items
+        self.item_intents = constant(catalogue.item_intents, "int64")  # A GPU holds no int32.
+        self.known_items = constant(known, "bool")
+        self.known_users = constant(catalogue.known_users, "bool")
+        with np.errstate(divide="ignore"):
+            self.log_known = constant(np.log(known.astype(np.float32)), "float32")
+            self.log_popularity = constant(np.log(catalogue.popularity * known), "float32")
         self.built = True
-
-    def encode(self, users: Tensor, history: Tensor) -> tuple[Query, Tensor]:
-        """Return the queries, and [B] flags for the histories that hold no known item."""
-        history = ops.pad(history, ((0, 0), (1, 0)))  # A width of 0 is valid too.
-        known = ops.cast(ops.take(self.known_items, history), "int32")
-        counts = ops.sum(known, axis=1)
-        length = ops.clip(ops.max(counts, initial=0), 1, self.model.settings.max_length)
-        columns = known * ops.arange(ops.shape(history)[1], dtype="int32")
-        latest = ops.flip(ops.top_k(columns, length)[0], axis=1)  # Column 0 fills short rows.
-        items = ops.take_along_axis(history, latest, axis=1)
-        rows = Rows(
-            items=items,
-            intents=ops.take(self.item_intents, items),
-            positions=ops.maximum(ops.cumsum(ops.cast(latest > 0, "int32"), axis=1) - 1, 0),
-            slots=(ops.arange(ops.shape(items)[0], dtype="int32") + 1) * length - 1,
-            users=ops.where(ops.take(self.known_users, users), users, UNKNOWN),
-        )
-        return self.model(rows), counts == 0
-
-    def logits(self, query: Query, items: Tensor) -> tuple[Tensor, Tensor]:
-        """Return r^c and r^v for [B, K] items. An item's score is σ(r^c) · σ(r^v)."""
-        item_logits = below_saturation(self.model.item_logits(query, items))
-        if not self.model.has_intent_head:
-            return ops.full_like(item_logits, NO_INTENT_LOGIT), item_logits
-        return self.model.intent_logits(query, ops.take(self.item_intents, items)), item_logits
-
-    def log_scores(self, query: Query) -> Tensor:
-        """Return the logarithm of every item's score, [B, items]."""
-        scores = ops.log_sigmoid(below_saturation(self.model.item_logits(query)))
-        if self.model.has_intent_head:
-            by_intent = ops.log_sigmoid(self.model.intent_logits(query))
-            scores += ops.take(by_intent, self.item_intents, axis=1)
-        return scores + self.log_known
 
     def call(self, users: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         """Return filtered log scores, [B, items], and whether popularity answered, [B]."""
-        query, fallback = self.encode(users, history)
-        learned = self.log_scores(query)
+        encoded = self.encode(users, history)
+        return self.log_scores(encoded), encoded.fallback
+
+    def encode(self, users: Tensor, history: Tensor) -> Encoded:
+        """Run the model over each history's latest known items, and over no more padding."""
+        padded = ops.pad(history, ((0, 0), (1, 0)))  # A width of 0 is valid too.
+        known = ops.cast(ops.take(self.known_items, padded, axis=0), "int32")
+        counts = ops.sum(known, axis=1)
+        length = ops.clip(ops.max(counts), 1, self.model.settings.max_length)
+        columns = known * ops.arange(ops.shape(padded)[1], dtype="int32")
+        latest = ops.flip(ops.top_k(columns, length)[0], axis=1)  # Column 0 fills short rows.
+        items = pick(padded, latest)
+        rows = Rows(
+            items=items,
+            intents=self.intents_of(items),
+            positions=ops.maximum(ops.cumsum(ops.cast(latest > 0, "int32"), axis=1) - 1, 0),
+            slots=(ops.arange(ops.shape(items)[0], dtype="int32") + 1) * length - 1,
+            users=ops.where(ops.take(self.known_users, users, axis=0), users, UNKNOWN),
+        )
+        return Encoded(self.model(rows), history, counts == 0)
+
+    def intents_of(self, items: Tensor) -> Tensor:
+        return ops.cast(ops.take(self.item_intents, items, axis=0), "int32")
+
+    def item_logits(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
+        """Return r^v for [B, K] items, or for all. Every score of an item starts here."""
+        return self.model.item_logits(encoded.query, items)
+
+    def logits(self, encoded: Encoded, items: Tensor) -> tuple[Tensor, Tensor]:
+        """Return finite r^c and r^v for [B, K] items. An item's score is σ(r^c) · σ(r^v)."""
+        fallback = encoded.fallback[:, None]
+        log_share = ops.take(self.log_popularity, items, axis=0)
+        popular = log_share - ops.log(ops.maximum(-ops.expm1(log_share), 1e-7))  # σ is the share.
+        fine = ops.where(fallback, popular, below_saturation(self.item_logits(encoded, items)))
+        fine = ops.where(log_share > NEVER, fine, UNKNOWN_LOGIT)
+        coarse = ops.full_like(fine, NO_INTENT_LOGIT)
+        if self.model.has_intent_head:
+            learned = self.model.intent_logits(encoded.query, self.intents_of(items))
+            coarse = ops.where(fallback, coarse, learned)
+        return coarse, fine
+
+    def log_scores(self, encoded: Encoded) -> Tensor:
+        """Return the logarithm of every item's score, [B, items], with seen items ruled out."""
+        return self._rules(encoded, self.to_log_scores(self.keys(encoded)))
+
+    def top(
+        self, encoded: Encoded, k: Tensor, filters: Filters | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return `top_k` of `log_scores`, without working out the scores of the other items.
+
+        `k` is one number, or one for each row. Every row is as wide as the largest.
+        """
+        keys = self._rules(encoded, self.keys(encoded))
+        if filters is not None:
+            keys = filters.apply(keys, self.item_intents, self.model.intent_count)
+        best, items = ops.top_k(keys, ops.max(k))
+        return ranked(items, ops.where(encoded.fallback[:, None], best, self.to_log_scores(best)))
+
+    def top_intents(self, encoded: Encoded, k: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the best intents by σ(r^c), or without it by the sum of their items' scores."""
+        count = self.model.intent_count
+
+        def by_intent(log_scores: Tensor) -> Tensor:
+            scores = ops.transpose(ops.exp(log_scores))
+            return ops.log(ops.transpose(ops.segment_sum(scores, self.item_intents, count)))
+
+        if self.model.has_intent_head:
+            popular = by_intent(self.log_popularity[None])
+            learned = ops.log_sigmoid(self.model.intent_logits(encoded.query))
+            scores = ops.where(encoded.fallback[:, None], popular, learned)
+            scores = ops.where(popular > NEVER, scores, NEVER)
+        else:
+            scores = by_intent(self.log_scores(encoded))
+        return top_k(ops.where(ops.arange(count, dtype="int32") > UNKNOWN, scores, NEVER), k)
+
+    def keys(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
+        """Return the cheapest values that order [B, K] items, or all, as their scores do."""
+        keys = self.item_logits(encoded, items)
+        if self.model.has_intent_head:
+            coarse = ops.log_sigmoid(self.model.intent_logits(encoded.query))
+            if items is None:
+                keys = _log_factor(keys) + ops.take(coarse, self.item_intents, axis=1)
+            else:
+                keys = _log_factor(keys) + pick(coarse, self.intents_of(items))
+        return keys + (self.log_known if items is None else ops.take(self.log_known, items, axis=0))
+
+    def to_log_scores(self, keys: Tensor) -> Tensor:
+        return keys if self.model.has_intent_head else _log_factor(keys)
+
+    def _rules(self, encoded: Encoded, learned: Tensor) -> Tensor:
+        """Let popularity answer where it must, and rule out seen items."""
         scores = ops.cond(
-            ops.any(fallback),
-            lambda: ops.where(fallback[:, None], self.log_popularity, learned),
+            ops.any(encoded.fallback),
+            lambda: ops.where(encoded.fallback[:, None], self.log_popularity, learned),
             lambda: learned,
         )
-        return exclude(scores, history) if self.exclude_seen else scores, fallback
+        return exclude(scores, encoded.history) if self.exclude_seen else scores
+
+
+def _log_factor(item_logits: Tensor) -> Tensor:
+    return ops.log_sigmoid(below_saturation(item_logits))

@@ -5,6 +5,14 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MODEL_NAME = "nextitem"
+MAX_IDS = 2**20  # In one input of one request, padding included.
+MAX_REQUEST_BYTES = 4 * 2**20
+MIN_ITEMS_FOR_FAST_SEARCH = 100_000
+
+
+def max_rows(items: int) -> int:
+    """Return the most rows in one request: their scores for all items take at most 1 GiB."""
+    return max(1, min(1024, 2**28 // items))
 
 
 class ExportSettings(BaseModel):

@@ -1,0 +1,128 @@
+"""Build the fast search's cells, tune it, and measure its recall."""
+
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+from numpy.typing import NDArray
+
+from models.scoring import Encoded, Scorer
+from models.search import Cells, FastSearch, take_rows
+from models.settings import PADDING
+
+Array = NDArray[Any]
+
+CELL_SIZE = 64
+MIN_HISTORIES = 200
+MAX_SHARE = 0.1  # Of the catalogue. Beyond it, gathering candidates costs as much as exact search.
+_CELLS_IN_CLUSTER = 8
+_OPTIMISM = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0)
+_BLOCK = 2**24  # Scores held at once.
+
+
+def choose_search(
+    scorer: Scorer, users: Array, histories: Array, k: int, min_recall: float
+) -> tuple[FastSearch | None, dict[str, Any]]:
+    """Return a fast search if it reaches `min_recall`, and a report of what was measured.
+
+    Half of the histories tune it, and the other half measure it.
+    """
+    encoded = scorer.encode(users, histories)
+    usable = np.flatnonzero(~ops.convert_to_numpy(encoded.fallback))
+    known = np.flatnonzero(scorer.known_items.numpy())
+    depth = 2 * k
+    if len(usable) < MIN_HISTORIES or len(known) * MAX_SHARE < max(depth, CELL_SIZE):
+        return None, {"method": "exact", "reason": "too few histories or items to measure recall"}
+    tuning, trial = (_batches(encoded, usable[half::2], len(known)) for half in (0, 1))
+    search = _tune(scorer, known, tuning, depth, 1 - (1 - min_recall) / 3)
+    best = np.concatenate([scorer.top(batch, depth)[0] for batch in trial])
+    found = np.concatenate([search.shortlist(batch)[0] for batch in trial])
+    recall, deep_recall = (_recall(best[:, :n], found[:, :n]) for n in (k, depth))
+    report = {"recall": recall, "deep_recall": deep_recall, "k": k, "depth": depth}
+    report |= {"histories": len(best), "candidates": search.probes * CELL_SIZE}
+    if min(recall, deep_recall) < min_recall:
+        return None, {"method": "exact", "reason": "the fast search's recall is too low", **report}
+    return search, {"method": "fast", **report}
+
+
+def _tune(
+    scorer: Scorer, known: Array, batches: list[Encoded], depth: int, recall: float
+) -> FastSearch:
+    """Return the search that finds a share `recall` of the best items in the fewest cells."""
+    queries = np.concatenate([batch.query["item"] for batch in batches]).astype(np.float32)
+    best = np.concatenate([scorer.top(batch, depth)[0] for batch in batches])
+    vectors, biases = map(ops.convert_to_numpy, scorer.model.item_vectors())
+    cells, radii = _build_cells(vectors, biases, known, queries)
+    homes = np.zeros(len(vectors), np.int32)
+    homes[cells.members] = np.arange(len(cells.members))[:, None]
+    means = queries @ cells.centres.T + cells.biases
+
+    def probes_needed(optimism: float) -> int:
+        promise = means + optimism * radii
+        wanted = np.take_along_axis(promise, homes[best], axis=1)
+        ranks = np.stack([(promise >= column[:, None]).sum(axis=1) for column in wanted.T], axis=1)
+        return int(np.quantile(ranks[best != PADDING], recall, method="higher"))
+
+    probes, optimism = min((probes_needed(optimism), optimism) for optimism in _OPTIMISM)
+    probes = max(min(probes, int(len(known) * MAX_SHARE / CELL_SIZE)), math.ceil(depth / CELL_SIZE))
+    return FastSearch(scorer, cells._replace(biases=cells.biases + optimism * radii), probes, depth)
+
+
+def _build_cells(
+    vectors: Array, biases: Array, known: Array, queries: Array
+) -> tuple[Cells, Array]:
+    """Return cells, and how far each one's items stray from its centre, in units of a logit."""
+    # In this space, a squared distance is the mean squared difference of two items' logits.
+    extended = np.column_stack([queries, np.ones(len(queries))])
+    spreads, axes = np.linalg.eigh(extended.T @ extended / len(queries))
+    transform = (axes * np.sqrt(spreads.clip(0))).astype(np.float32)
+    points = vectors[known] @ transform[:-1] + biases[known, None] * transform[-1]
+    clusters, distances = _k_means(points, math.ceil(len(known) / CELL_SIZE / _CELLS_IN_CLUSTER))
+    # Outliers share cells, which leaves the other cells tight.
+    order = np.lexsort((-distances, clusters))
+    groups = np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1)
+    parts = [
+        group[at : at + CELL_SIZE] for group in groups for at in range(0, len(group), CELL_SIZE)
+    ]
+    members = np.full((len(parts), CELL_SIZE), PADDING, np.int32)
+    for cell, part in zip(members, parts, strict=True):
+        cell[: len(part)] = known[part]
+    centres, offsets = (
+        np.stack([values[known[part]].mean(axis=0) for part in parts])
+        for values in (vectors, biases)
+    )
+    middles = centres @ transform[:-1] + offsets[:, None] * transform[-1]
+    radii = [
+        np.square(points[p] - m).sum(axis=1).max() for p, m in zip(parts, middles, strict=True)
+    ]
+    return Cells(members, centres, offsets), np.sqrt(radii)
+
+
+def _k_means(points: Array, count: int, rounds: int = 6) -> tuple[Array, Array]:
+    """Return each point's cluster, and its squared distance from that cluster's centre."""
+    generator = np.random.default_rng(0)
+    sample = points[generator.permutation(len(points))[: 64 * count]]
+    centres = sample[:count].copy()
+    for _ in range(rounds):
+        clusters = _nearest(sample, centres)
+        sizes = np.bincount(clusters, minlength=count)[:, None]
+        sums = ops.convert_to_numpy(ops.segment_sum(sample, clusters, count))
+        np.divide(sums, sizes, out=centres, where=sizes > 0)
+    clusters = _nearest(points, centres)
+    return clusters, np.square(points - centres[clusters]).sum(axis=1)
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    halves = np.square(centres).sum(axis=1) / 2
+    blocks = np.array_split(points, math.ceil(len(points) / 1024))
+    return np.concatenate([(block @ centres.T - halves).argmax(axis=1) for block in blocks])
+
+
+def _batches(encoded: Encoded, rows: Array, items: int) -> list[Encoded]:
+    parts = np.array_split(rows, min(len(rows), math.ceil(len(rows) * items / _BLOCK)))
+    return [take_rows(encoded, part) for part in parts]
+
+
+def _recall(best: Array, found: Array) -> float:
+    return float((best[:, :, None] == found[:, None, :]).any(axis=2)[best != PADDING].mean())

@@ -1,0 +1,98 @@
+"""Recommendations as a Parquet, CSV or JSON Lines file."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from pipeline.files import replacing
+from preprocessing.errors import InputError
+
+SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "rank": pa.int32(),
+        "item": pa.string(),
+        "score": pa.float32(),
+        "fallback": pa.bool_(),
+    }
+)
+# What a spreadsheet would run as a formula. Apostrophes count too, so that one can be taken off.
+_FORMULA = r"^('*\s*[=+\-@\t\r])"
+
+Write = Callable[[pa.Table], object]
+
+
+def write_tables(out: str | os.PathLike[str], tables: Iterable[pa.Table]) -> int:
+    """Write tables one by one to a file that appears only when it is whole. Return the rows."""
+    if "://" in os.fspath(out):
+        raise InputError(f"{out} is a URL. --out must be a local or mounted path.")
+    path, rows = Path(os.path.realpath(out)), 0
+    suffix = Path(out).suffix.lower()
+    if suffix not in _WRITERS:
+        raise InputError(f"Cannot tell the format of {out}. End it in {', '.join(_WRITERS)}.")
+    if path.exists() and not _holds_recommendations(path, suffix):
+        raise InputError(
+            f"{out} was not written by nextitem, and would be overwritten. "
+            "Move it, or choose another --out."
+        )
+    try:
+        with (
+            replacing(path) as partial,
+            partial.open("wb") as file,
+            _WRITERS[suffix](file) as write,
+        ):
+            for table in tables:
+                write(table)
+                rows += len(table)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from None
+    return rows
+
+
+def _holds_recommendations(path: Path, suffix: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            if suffix == ".parquet":
+                return pq.read_schema(file).equals(SCHEMA)
+            line = file.readline(2**16)
+        if suffix == ".csv":
+            return line.decode().rstrip("\n") == ",".join(f'"{name}"' for name in SCHEMA.names)
+        return not line or list(orjson.loads(line)) == SCHEMA.names
+    except (OSError, TypeError, ValueError):
+        return False
+
+
+@contextlib.contextmanager
+def _parquet(file: BinaryIO) -> Iterator[Write]:
+    with pq.ParquetWriter(file, SCHEMA) as writer:
+        yield writer.write_table
+
+
+@contextlib.contextmanager
+def _csv(file: BinaryIO) -> Iterator[Write]:
+    def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        is_text = column.type == pa.string()
+        return pc.replace_substring_regex(column, _FORMULA, r"'\1") if is_text else column
+
+    with pyarrow.csv.CSVWriter(file, SCHEMA) as writer:
+        yield lambda table: writer.write(pa.table(list(map(as_text, table.columns)), schema=SCHEMA))
+
+
+@contextlib.contextmanager
+def _json_lines(file: BinaryIO) -> Iterator[Write]:
+    yield lambda table: file.writelines(
+        orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+        for batch in table.to_batches(8192)
+        for row in batch.to_pylist()
+    )
+
+
+_WRITERS = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}

@@ -1,0 +1,111 @@
+"""Turn a trained model into a checked, numbered SavedModel."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.cells import choose_search
+from models.recommender import Recommender
+from models.scoring import Catalogue, Scorer
+from serving import versions
+from serving.check import Request, run_in_fresh_process
+from serving.errors import ServingError
+from serving.messages import write_warmup
+from serving.settings import MAX_IDS, MIN_ITEMS_FOR_FAST_SEARCH, ExportSettings, max_rows
+from serving.signatures import INPUTS, Signatures
+from serving.vocabulary import Vocabularies
+
+__all__ = ["Vocabularies", "export_model"]
+
+_CHECKED_ROWS, _CHECKED_WIDTH = 4, 256
+_TOLERANCE = 0.05  # The model may have been scored on a GPU, with fewer bits.
+
+
+def export_model(
+    model: Recommender,
+    catalogue: Catalogue,
+    vocabularies: Vocabularies,
+    base_path: str,
+    settings: ExportSettings,
+    *,
+    manifest: dict[str, Any],
+    sample: tuple[NDArray[Any], NDArray[Any]],
+) -> str:
+    """Write the next version under `base_path`, and return its folder.
+
+    `sample` holds users [B] and their histories [B, n], as indices. A few warm up the server. A
+    large catalogue needs 1,000 or more, drawn at random, to tune the fast search and measure it.
+    """
+    _check_arguments(model, catalogue, vocabularies)
+    users, histories = (np.asarray(indices, np.int32) for indices in sample)
+    scorer = Scorer(model, catalogue)
+    large = catalogue.known_items.sum() >= MIN_ITEMS_FOR_FAST_SEARCH
+    with versions.staging(base_path) as folder:
+        fast, report = None, {"method": "exact"}
+        if settings.search == "fast" or (settings.search == "auto" and large):
+            fast, report = choose_search(scorer, users, histories, settings.k, settings.min_recall)
+        Signatures(scorer, fast or scorer, catalogue, vocabularies, settings).save(str(folder))
+        limits = {"k": settings.max_k, "rows": max_rows(model.item_count), "ids": MAX_IDS}
+        _write_manifest(folder, manifest | {"search": report, "limits": limits})
+        users, histories = users[:_CHECKED_ROWS], histories[:_CHECKED_ROWS, -_CHECKED_WIDTH:]
+        candidates = np.tile(np.argsort(-catalogue.popularity)[:20], (len(users), 1))
+        requests = _requests(vocabularies, users, histories, candidates, settings.k)
+        write_warmup(folder, requests)
+        coarse, fine = scorer.logits(scorer.encode(users, histories), candidates.astype(np.int32))
+        _verify(folder, requests, {"intent_logits": coarse, "item_logits": fine})
+        return str(versions.publish(folder, base_path))
+
+
+def _check_arguments(model: Recommender, catalogue: Catalogue, vocabularies: Vocabularies) -> None:
+    sizes = model.user_count, model.item_count, model.intent_count
+    for name, ids, size in zip(vocabularies._fields, vocabularies, sizes, strict=True):
+        if len(ids) != size or list(ids[:2]) != ["", ""]:
+            raise ServingError(f'The model needs {size} {name}, of which the first two are "".')
+    if not catalogue.known_items.any():
+        raise ServingError("The model was fitted on no items, so it has nothing to recommend.")
+    for weight in model.weights:
+        if not np.isfinite(weight.numpy()).all():
+            raise ServingError(f"The weight {weight.path} is not finite. Train the model again.")
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    path = folder / versions.MANIFEST
+    path.parent.mkdir(exist_ok=True)
+    content = manifest | {"format_version": versions.FORMAT_VERSION}
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def _requests(
+    vocabularies: Vocabularies,
+    users: NDArray[Any],
+    histories: NDArray[Any],
+    candidates: NDArray[Any],
+    k: int,
+) -> list[Request]:
+    """Return one request for each signature."""
+    items = [[vocabularies.items[index] for index in row] for row in candidates]
+    inputs: dict[str, Any] = {
+        "user": [vocabularies.users[index] for index in users],
+        "history": [[vocabularies.items[index] for index in row] for row in histories],
+        "candidates": items,
+        "item": [row[0] for row in items],
+        "k": [k] * len(users),
+        "exclude": [row[:1] for row in items],
+        "allow_items": [[""]] * len(users),
+        "allow_intents": [[""]] * len(users),
+    }
+    return [(name, {key: inputs[key] for key in keys}) for name, keys in INPUTS.items()]
+
+
+def _verify(folder: Path, requests: list[Request], logits: dict[str, Any]) -> None:
+    """Raise unless every signature answers, and `score` gives the model's own logits."""
+    answers = dict(zip(INPUTS, run_in_fresh_process(folder, requests), strict=True))
+    for name, answer in answers.items():
+        if not np.isfinite(answer["scores"]).all():
+            raise RuntimeError(f"The export's {name} signature gave scores that are not finite.")
+    for name, expected in logits.items():
+        if not np.allclose(answers["score"][name], expected, rtol=0, atol=_TOLERANCE):
+            raise RuntimeError(f"The export's {name} differ from the model's.")

@@ -1,0 +1,89 @@
+"""The numbered folders under a base path, and their manifests."""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from serving.errors import ServingError
+
+FORMAT_VERSION = 1
+MANIFEST = "assets.extra/manifest.json"
+WARMUP = "assets.extra/tf_serving_warmup_requests"
+_STAGING = ".nextitem-staging-"
+
+
+def list_versions(base_path: str | os.PathLike[str]) -> dict[int, Path]:
+    """Return every entry with a number for a name, as TF Serving does, the newest first."""
+    found = (p for p in Path(base_path).glob("*") if p.name.isascii() and p.name.isdigit())
+    return dict(sorted(((int(path.name), path) for path in found), reverse=True))
+
+
+def newest_version(base_path: str | os.PathLike[str]) -> Path:
+    for folder in list_versions(base_path).values():
+        return folder
+    raise ServingError(f"{base_path} holds no exported model. Run `nextitem export` first.")
+
+
+def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return a version's manifest, if this nextitem can use the version."""
+    try:
+        manifest: dict[str, Any] = json.loads(Path(folder, MANIFEST).read_bytes())
+        version = manifest["format_version"]
+    except (OSError, KeyError, TypeError, ValueError):
+        raise ServingError(
+            f"{folder} is not a whole nextitem export: it has no readable {MANIFEST}. "
+            "Remove it, or run `nextitem export` again."
+        ) from None
+    if version != FORMAT_VERSION:
+        raise ServingError(
+            f"{folder} has export format {version}, and this nextitem reads format "
+            f"{FORMAT_VERSION}. Run `nextitem export` again."
+        )
+    return manifest
+
+
+@contextmanager
+def staging(base_path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a path, beside the versions but unseen by a server, in which to build one."""
+    try:
+        os.makedirs(base_path, exist_ok=True)
+        with _locked(base_path):
+            for leftover in Path(base_path).glob(f"{_STAGING}*"):
+                # The lock of an export that was killed died with it.
+                with suppress(OSError), _locked(leftover, fcntl.LOCK_NB):
+                    shutil.rmtree(leftover)
+            parent = tempfile.mkdtemp(prefix=_STAGING, dir=base_path)
+            descriptor = os.open(parent, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    except OSError as error:
+        raise ServingError(f"Cannot write in {base_path}: {error.strerror}.") from None
+    try:
+        yield Path(parent, "version")
+    finally:
+        shutil.rmtree(parent, ignore_errors=True)
+        os.close(descriptor)
+
+
+def publish(staged: Path, base_path: str | os.PathLike[str]) -> Path:
+    """Rename a finished folder to the next number."""
+    for path in staged.rglob("*"):  # Or a power cut could leave a number on empty files.
+        with _locked(path) as descriptor:
+            os.fsync(descriptor)
+    with _locked(base_path):
+        return staged.rename(Path(base_path, str(max(list_versions(base_path), default=0) + 1)))
+
+
+@contextmanager
+def _locked(path: str | os.PathLike[str], flags: int = 0) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield descriptor
+    finally:
+        os.close(descriptor)
