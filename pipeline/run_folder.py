@@ -37,18 +37,23 @@ class RunFolder:
         self._own = self.path / ".nextitem"
         self.checkpoint = self._own / "checkpoint.npz"
 
-    @contextlib.contextmanager
-    def writing(self, *paths: Path) -> Iterator[None]:
-        """Hold the folder for one command, which will write `paths` and the settings."""
+    def check_ours(self, *paths: Path) -> list[str]:
+        """Refuse to replace what nextitem did not write. Return the names that it did write."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Name a folder for the results.")
         written = self.recall("written") or []
-        for path in (self.config, *paths):
+        for path in paths:
             if path.name not in written and path.exists():
                 raise InputError(
                     f"{path} was not written by nextitem, and would be overwritten. "
                     "Move it, or use another folder."
                 )
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Name a folder for the results.")
+        return written
+
+    @contextlib.contextmanager
+    def writing(self, *paths: Path) -> Iterator[None]:
+        """Hold the folder for one command, which will write `paths` and the settings."""
+        written = self.check_ours(self.config, *paths)
         created = next(
             (p for p in reversed([self._own, *self._own.parents]) if not p.exists()), None
         )

@@ -37,6 +37,8 @@ def run(
     """Prepare, train, evaluate and export. Return the metrics."""
     if not devices.role()[1]:
         return train(out)
+    folder = RunFolder(out)
+    folder.check_ours(folder.model, folder.logs, folder.metrics, folder.export)
     prepare(logs, out, items=items, settings=settings, beam_options=beam_options)
     train(out)
     metrics = evaluate(out)

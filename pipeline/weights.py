@@ -1,8 +1,10 @@
 """Trained models on disk: a `.keras` file for each set of weights, and a record that names them."""
 
+import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from models.settings import MODELS
 from pipeline.files import check_format, read_json, replacing, write_json
 
 if TYPE_CHECKING:
@@ -41,4 +43,6 @@ def load(folder: Path, name: str) -> "Recommender":
     """Return the model with the "evaluated" or the "refitted" weights."""
     import keras
 
-    return keras.saving.load_model(folder / read_record(folder)["files"][name], compile=False)
+    record = read_record(folder)
+    pkgutil.resolve_name(MODELS[record["training"]["model"]])  # Registers the class with Keras.
+    return keras.saving.load_model(folder / record["files"][name], compile=False)

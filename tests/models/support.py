@@ -1,0 +1,34 @@
+import numpy as np
+
+from models.recommender import create_model
+from models.settings import ModelSettings, Sizes
+
+SIZES = Sizes(users=7, items=30, intents=6)
+INTENTS = (2 + np.arange(SIZES.items) % 4).astype(np.int32)
+
+
+def random_model(name, **settings):
+    """Return a small model in which no weight is 0 or 1, so that each one matters."""
+    defaults = {"width": 8, "max_length": 6, "horizontal_filters": 3, "vertical_filters": 2}
+    model = create_model(ModelSettings(name=name, **defaults | settings), SIZES)
+    random = np.random.default_rng(0)
+    model.set_weights([random.normal(0, 0.4, w.shape) for w in model.get_weights()])
+    return model
+
+
+def packed(*histories, length=None, user=2):
+    """Return one row with the histories side by side, and a query at each of their items."""
+    items = np.concatenate(histories).astype(np.int32)
+    positions = np.concatenate([np.arange(len(history)) for history in histories])
+    padding = (0, (length or len(items)) - len(items))
+    return {
+        "items": np.pad(items, padding)[None],
+        "intents": np.pad(INTENTS[items], padding)[None],
+        "positions": np.pad(positions, padding).astype(np.int32)[None],
+        "slots": np.arange(len(items), dtype=np.int32),
+        "users": np.full(len(items), user, np.int32),
+    }
+
+
+def item_logits(model, rows):
+    return np.asarray(model.item_logits(model(rows)))

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from scipy.special import log_expit, logsumexp
+
+from tests.models.support import INTENTS, packed, random_model
+
+ROWS = packed([5, 9, 3])
+TARGETS = np.array([[9], [3], [0]], np.int32)
+WEIGHTS = np.array([[0.5], [0.5], [0]], np.float32)
+
+
+def task(targets, negatives, log_q):
+    def candidates(ids):
+        ids = np.asarray(ids, np.int32)
+        return {"ids": ids, "intents": INTENTS[ids], "corrections": -log_q[ids]}
+
+    return {"targets": candidates(targets), "negatives": candidates(negatives), "weights": WEIGHTS}
+
+
+def expected_loss(loss, logits, targets, negatives, log_q):
+    total = 0.0
+    for query in (0, 1):
+        row, target = logits[query], targets[query, 0]
+        if loss == "binary":
+            drawn = [negative for negative in negatives[query] if negative]
+            total -= log_expit(row[target]) + np.mean(log_expit(-row[drawn]))
+        elif loss == "softmax":
+            total += logsumexp(row[negatives]) - row[target]
+        else:
+            total += logsumexp((row - log_q)[[target, *negatives]]) - (row - log_q)[target]
+    return total / 2
+
+
+@pytest.mark.parametrize("name", ["sasrec", "cafe"])
+@pytest.mark.parametrize(
+    ("loss", "items", "intents"),
+    [
+        ("binary", [[4, 8], [7, 0], [0, 0]], [[2], [4], [0]]),
+        ("softmax", list(range(2, 30)), [2, 3, 4, 5]),
+        ("sampled", [4, 4, 12, 20], [2, 2, 5]),
+    ],
+)
+def test_losses_equal_numpy(name, loss, items, intents):
+    model = random_model(name, loss=loss, intent_weight=0.3)
+    log_q = np.log(np.linspace(0.01, 0.05, 30, dtype=np.float32))
+    tasks = {"item": task(TARGETS, items, log_q), "intent": task(INTENTS[TARGETS], intents, log_q)}
+    query = model(ROWS)
+    logits, expected = np.asarray(model.item_logits(query), np.float64), 0.0
+    if name == "cafe":
+        coarse = np.asarray(model.intent_logits(query), np.float64)
+        expected = 0.3 * expected_loss(loss, coarse, INTENTS[TARGETS], intents, log_q[:6])
+        if loss != "binary":
+            logits = log_expit(coarse)[:, INTENTS] + log_expit(logits)
+    expected += expected_loss(loss, logits, TARGETS, items, log_q)
+    assert float(model.compute_loss(ROWS, tasks, query)) == pytest.approx(expected, rel=1e-5)

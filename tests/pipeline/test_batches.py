@@ -1,0 +1,146 @@
+"""What training sees, against what the whole histories say that it should."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from models.recommender import create_model
+from models.settings import ModelSettings
+from pipeline.batches import Batches
+from pipeline.config import TrainSettings
+from pipeline.histories import Histories
+from pipeline.negatives import Sampled, Unseen
+from pipeline.packing import pack
+from pipeline.period import Period
+from tests.logs import prepared
+
+
+@pytest.fixture(scope="module", params=["distinct times", "baskets"])
+def dataset(request, tmp_path_factory):
+    random = np.random.default_rng(0)
+    histories = [random.permutation(500)[:n].tolist() for n in random.integers(1, 60, 40)]
+    times = [np.cumsum(random.random(len(history)) < 0.2).tolist() for history in histories]
+    return prepared(
+        tmp_path_factory.mktemp("batches"),
+        histories,
+        {"windows.length": 16, "windows.overlap": 4},
+        times if request.param == "baskets" else None,
+    )
+
+
+def make(dataset, through="train", seed=0, **model):
+    period = Period(dataset, Histories.load(dataset), through)
+    model = create_model(ModelSettings(width=4, **model), period.sizes)
+    return period, Batches(period, model, TrainSettings(batch_size=24, negatives=5, seed=seed))
+
+
+def steps(batches, count, first=0, replicas=1):
+    each = (
+        tf.nest.map_structure(lambda values, step=step: values[step], chunk)
+        for chunk in batches.chunks(first, replicas)
+        for step in range(len(chunk[0]["items"]))
+    )
+    return list(itertools.islice(each, count))
+
+
+def examples(batches, replicas=1):
+    """Yield (user, history, targets) for one epoch."""
+    for step in steps(batches, batches.steps_per_epoch, replicas=replicas):
+        assert step[1]["item"]["weights"].sum() == pytest.approx(1)
+        for replica in range(replicas):
+            rows, tasks = tf.nest.map_structure(lambda values, r=replica: values[r], step)
+            items, positions = rows["items"].ravel(), rows["positions"].ravel()
+            targets, weights = tasks["item"]["targets"]["ids"], tasks["item"]["weights"]
+            for query in np.flatnonzero(weights[:, 0]):
+                slot = rows["slots"][query]
+                history = tuple(items[slot - positions[slot] : slot + 1])
+                yield rows["users"][query], history, tuple(targets[query][weights[query] > 0])
+
+
+def whole_history_examples(period, count):
+    for user in np.unique(period.users):
+        items, times = (a[period.users == user] for a in (period.items, period.times))
+        for step, time in enumerate(times):
+            if earlier := tuple(items[times < time]):
+                yield user, earlier, tuple(items[step : step + count])
+
+
+def test_casers_examples_are_stride_one_windows_over_whole_histories(dataset):
+    period, batches = make(dataset, name="caser", max_length=5, targets=3)
+    expected = [(u, history[-5:], t) for u, history, t in whole_history_examples(period, 3)]
+    assert Counter(examples(batches)) == Counter(expected)
+
+
+@pytest.mark.parametrize(
+    ("length", "through", "replicas"), [(1, "train", 1), (6, "train", 3), (16, "test", 1)]
+)
+def test_an_epoch_trains_every_pair_once_on_its_latest_items(dataset, length, through, replicas):
+    period, batches = make(dataset, through, name="sasrec", max_length=length)
+    expected = {(u, target): history for u, history, target in whole_history_examples(period, 1)}
+    seen = list(examples(batches, replicas))
+    assert sorted((user, target) for user, _, target in seen) == sorted(expected)
+    assert len(seen) == batches.targets_per_epoch
+    for user, history, target in seen:
+        assert history == expected[user, target][-len(history) :]
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(dataset):
+    batches = make(dataset, max_length=6)[1]
+    start = batches.steps_per_epoch + 35
+    unbroken = steps(batches, start + 3)
+    np.testing.assert_equal(steps(make(dataset, max_length=6)[1], 3, start), unbroken[start:])
+    for other in (
+        unbroken[batches.steps_per_epoch],
+        *steps(make(dataset, seed=1, max_length=6)[1], 1),
+    ):
+        assert not np.array_equal(other[0]["items"], unbroken[0][0]["items"])
+
+
+def test_replicas_share_negatives_but_not_dropout(dataset):
+    [(rows, tasks)] = steps(make(dataset, max_length=6)[1], 1, replicas=2)
+    np.testing.assert_array_equal(*tasks["item"]["negatives"]["ids"])
+    assert not set(rows["seeds"][0]) & set(rows["seeds"][1])
+
+
+@pytest.mark.parametrize("loss", ["sampled", "softmax", "binary"])
+def test_held_out_items_are_never_negatives(dataset, loss):
+    period, batches = make(dataset, loss=loss, max_length=6)
+    drawn = np.concatenate([t["item"]["negatives"]["ids"].ravel() for _, t in steps(batches, 50)])
+    assert (period.counts[2:] == 0).any()
+    assert period.counts[drawn].all()
+
+
+def test_corrections_undo_the_sampling_even_for_rare_items():
+    counts = np.array([0, 0, 1, 4, 0, 100])
+    sampler = Sampled(counts, 50, 0.5)
+    drawn = sampler.draw(np.random.default_rng(0), np.zeros((400, 1)))
+    corrected = np.bincount(drawn.ravel(), np.exp(sampler.corrections[drawn.ravel()]))[[2, 3, 5]]
+    np.testing.assert_allclose(corrected, corrected.mean(), rtol=0.02)
+    large = Sampled(np.tile([1, 100], 1_000_000), 50, 1.0).corrections
+    assert large[0] - large[1] == pytest.approx(np.log(100))
+
+
+def test_unseen_negatives_end_when_a_user_has_seen_everything():
+    users, ids = np.array([2, 2, 2, 3]), np.array([2, 3, 4, 3])
+    sampler = Unseen(np.bincount(ids), 20, users, ids)
+    [[everything, some]] = sampler.draw(np.random.default_rng(0), np.array([[2, 3]]))
+    assert set(everything) == {0}
+    assert set(some) == {2, 4}
+
+
+@given(st.lists(st.integers(1, 12), max_size=80))
+@settings(derandomize=True, deadline=None)
+def test_packed_pieces_neither_overlap_nor_cross_rows(sizes):
+    sizes = np.sort(np.array(sizes, int))
+    rows, places = pack(np.bincount(sizes, minlength=13))
+    cells = [
+        cell for place, n in zip(places, sizes, strict=True) for cell in range(place, place + n)
+    ]
+    assert len(set(cells)) == sizes.sum()
+    assert (places // 12 == (places + sizes - 1) // 12).all()
+    assert max(cells, default=-1) < rows * 12 <= 2 * sizes.sum() + 12
