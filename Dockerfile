@@ -1,12 +1,22 @@
 # docker build -t nextitem .                                    prepares and trains on a CPU
 # docker build -t nextitem-gpu --build-arg EXTRAS='[gpu]' .     the same on NVIDIA GPUs
 # docker build -t nextitem-worker --target worker .             a Beam worker, with no TensorFlow
+# docker build -t nextitem-serving --target serving .           TF Serving; see compose.yaml
 
 FROM apache/beam_python3.11_sdk:2.79.0 AS worker
 COPY constraints.txt requirements-worker.txt /source/
 RUN pip install --no-cache-dir -c /source/constraints.txt -r /source/requirements-worker.txt
 COPY . /source
 RUN pip install --no-cache-dir --no-deps /source
+
+# The same minor version as the TensorFlow in setup.py.
+FROM tensorflow/serving:2.21.0 AS serving
+COPY deploy/models.config deploy/monitoring.config /etc/nextitem/
+# Run a request's operations in its own thread. Most take less time than a change of thread.
+ENV TF_NUM_INTEROP_THREADS=-1
+ENTRYPOINT ["tensorflow_model_server", "--port=8500", "--rest_api_port=8501", \
+    "--model_config_file=/etc/nextitem/models.config", \
+    "--monitoring_config_file=/etc/nextitem/monitoring.config"]
 
 FROM python:3.11-slim AS trainer
 ARG EXTRAS=""

@@ -33,6 +33,7 @@ class FastSearch:
         self.members = constant(cells.members, "int64")
         self.centres = constant(cells.centres.T, "float32")
         self.biases = constant(cells.biases, "float32")
+        self.gathered = probes * cells.members.shape[1] * cells.centres.shape[1]  # For one row.
 
     def candidates(self, encoded: Encoded) -> tuple[Tensor, int]:
         """Return [B, C] items that may be among the best, and how many may be repeats."""

@@ -1,6 +1,7 @@
 """Turn a trained model into a checked, numbered SavedModel."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from serving import versions
 from serving.check import Request, run_in_fresh_process
 from serving.errors import ServingError
 from serving.messages import write_warmup
-from serving.settings import MAX_IDS, MIN_ITEMS_FOR_FAST_SEARCH, ExportSettings, max_rows
+from serving.settings import MAX_IDS, MIN_ITEMS_FOR_FAST_SEARCH, ExportSettings
 from serving.signatures import INPUTS, Signatures
 from serving.vocabulary import Vocabularies
 
@@ -41,19 +42,25 @@ def export_model(
     """
     _check_arguments(model, catalogue, vocabularies)
     users, histories = (np.asarray(indices, np.int32) for indices in sample)
+    if not any(table.shape[0] == model.user_count for table in model.tables):
+        # The model ignores users, so their ids stay out of the export.
+        vocabularies, users = vocabularies._replace(users=["", ""]), np.zeros_like(users)
     scorer = Scorer(model, catalogue)
     large = catalogue.known_items.sum() >= MIN_ITEMS_FOR_FAST_SEARCH
-    with versions.staging(base_path) as folder:
+    with versions.staging(base_path) as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are using a softmax")  # Over one item of history.
         fast, report = None, {"method": "exact"}
         if settings.search == "fast" or (settings.search == "auto" and large):
             fast, report = choose_search(scorer, users, histories, settings.k, settings.min_recall)
-        Signatures(scorer, fast or scorer, catalogue, vocabularies, settings).save(str(folder))
-        limits = {"k": settings.max_k, "rows": max_rows(model.item_count), "ids": MAX_IDS}
+        signatures = Signatures(scorer, fast or scorer, catalogue, vocabularies, settings)
+        signatures.save(str(folder))
+        limits = {"k": settings.max_k, "rows": signatures.max_rows, "ids": MAX_IDS}
         _write_manifest(folder, manifest | {"search": report, "limits": limits})
         users, histories = users[:_CHECKED_ROWS], histories[:_CHECKED_ROWS, -_CHECKED_WIDTH:]
         candidates = np.tile(np.argsort(-catalogue.popularity)[:20], (len(users), 1))
         requests = _requests(vocabularies, users, histories, candidates, settings.k)
-        write_warmup(folder, requests)
+        # The warm-up file stays in the version, and must not tell who did what.
+        write_warmup(folder, _requests(vocabularies, 0 * users, histories, candidates, settings.k))
         coarse, fine = scorer.logits(scorer.encode(users, histories), candidates.astype(np.int32))
         _verify(folder, requests, {"intent_logits": coarse, "item_logits": fine})
         return str(versions.publish(folder, base_path))

@@ -10,9 +10,9 @@ MAX_REQUEST_BYTES = 4 * 2**20
 MIN_ITEMS_FOR_FAST_SEARCH = 100_000
 
 
-def max_rows(items: int) -> int:
-    """Return the most rows in one request: their scores for all items take at most 1 GiB."""
-    return max(1, min(1024, 2**28 // items))
+def max_rows(numbers_in_row: int) -> int:
+    """Return the most rows in one request, so that no tensor takes more than 1 GiB."""
+    return max(1, min(1024, 2**28 // numbers_in_row))
 
 
 class ExportSettings(BaseModel):

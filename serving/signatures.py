@@ -42,10 +42,10 @@ class Signatures:
     ) -> None:
         model = scorer.model
         self._scorer, self._search, self._settings = scorer, search, settings
+        gathered = search.gathered if isinstance(search, FastSearch) else 0
+        self.max_rows = max_rows(max(model.item_count, gathered))
         self._known = np.flatnonzero(catalogue.known_items).astype(np.int32)
-        # A model with no weights for users gets none of their ids to carry around.
-        personal = any(weight.shape[:1] == (model.user_count,) for weight in model.weights)
-        self._users = Vocabulary("users", vocabularies.users if personal else ["", ""])
+        self._users = Vocabulary("users", vocabularies.users)
         self._items = Vocabulary("items", vocabularies.items)
         self._intents = Vocabulary("intents", vocabularies.intents)
         self._neighbours = tfrs.layers.factorized_top_k.BruteForce().index(
@@ -116,8 +116,9 @@ class Signatures:
 
     def _trace(self, name: str) -> Any:
         method: Callable[..., Outputs] = getattr(self, name)
-        limit = max_rows(self._scorer.model.item_count)
-        function = tf.function(lambda **inputs: method(**_checked(inputs, limit)), autograph=False)
+        function = tf.function(
+            lambda **inputs: method(**_checked(inputs, self.max_rows)), autograph=False
+        )
         return function.get_concrete_function(
             **{key: tf.TensorSpec(*spec, name=key) for key, spec in INPUTS[name].items()}
         )

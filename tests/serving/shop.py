@@ -16,7 +16,7 @@ from serving.settings import ExportSettings
 LONG_ID = "an id too long to be stored inside a TensorFlow string"
 ITEMS = ["", "", "007", "7", "0", "café ☕", "two\nlines", LONG_ID, "=1+1", "1234567890123456789"]
 ITEMS += [f"i{number}" for number in range(20)] + ["never sold"]
-USERS = ["", "", "u1", "007", "ü", "never came"]
+USERS = ["", "", "u1", "007", "ü", "u4", "never came"]
 INTENTS = ["", "", "tea", "0", "süß", "nothing sold"]
 VOCABULARIES = Vocabularies(USERS, ITEMS, INTENTS)
 MAX_LENGTH = 4

@@ -1,0 +1,180 @@
+"""Publishing versions, and a server that follows them."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import urllib3
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+
+from models.settings import Sizes
+from serving import export, versions
+from serving.client import Client
+from serving.errors import ServingError
+from serving.messages import read_warmup
+from serving.server import serve
+from serving.service import Service
+from tests.serving.cases import ROWS
+from tests.serving.running import eventually, running
+from tests.serving.shop import VOCABULARIES, make_shop, random_model
+
+WEIGHTS = "variables/variables.data-00000-of-00001"
+
+
+def publish(source, base_path, damaged=None):
+    with versions.staging(base_path) as folder:
+        shutil.copytree(source, folder)
+        if damaged:
+            data = (folder / damaged).read_bytes()
+            (folder / damaged).write_bytes(data[: len(data) // 2])
+        return versions.publish(folder, base_path)
+
+
+def test_a_version_holds_its_manifest_and_warms_up_every_signature(exported):
+    folder = exported("sasrec")
+    assert versions.read_manifest(folder) == {
+        "format_version": 1,
+        "fingerprint": "abc",
+        "search": {"method": "exact"},
+        "limits": {"k": 1000, "rows": 1024, "ids": 2**20},
+    }
+    assert {request.model_spec.signature_name for request in read_warmup(folder)} == set(ROWS)
+
+
+def test_a_version_holds_user_ids_only_where_the_model_needs_them(exported):
+    def holds(name, text):
+        return any(text in p.read_bytes() for p in exported(name).rglob("*") if p.is_file())
+
+    assert holds("caser", b"never came")
+    assert not holds("sasrec", b"never came")
+    assert {*next(read_warmup(exported("caser"))).inputs["user"].string_val} == {b""}
+
+
+def test_an_unknown_format_is_refused_by_name(tmp_path):
+    (tmp_path / "assets.extra").mkdir()
+    (tmp_path / versions.MANIFEST).write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(ServingError, match="export format 99"):
+        versions.read_manifest(tmp_path)
+
+
+def test_weights_that_are_not_finite_are_not_exported(tmp_path):
+    model = random_model("sasrec", Sizes(*map(len, VOCABULARIES)))
+    model.tables[0].assign(np.full(model.tables[0].shape, np.nan))
+    with pytest.raises(ServingError, match="not finite"):
+        replace(make_shop("sasrec"), model=model).export(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_version_that_fails_its_check_is_not_published(exported, tmp_path, monkeypatch):
+    def save_another_model(self, folder):
+        shutil.copytree(exported("cafe"), folder)
+
+    exported("cafe")
+    monkeypatch.setattr(export.Signatures, "save", save_another_model)
+    base_path = tmp_path / "export"
+    for name in ("serving.py", "models.py", "numpy.py"):  # The user's own files.
+        (tmp_path / name).write_text("raise SystemExit(9)")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RuntimeError, match="differ from the model's"):
+        make_shop("sasrec").export(base_path)
+    assert not list(base_path.iterdir())
+
+
+def test_a_killed_export_leaves_no_number_and_the_next_one_tidies_up(exported, tmp_path):
+    script = (
+        "import shutil, sys; from serving.versions import staging\n"
+        "with staging(sys.argv[2]) as folder:\n"
+        "    shutil.copytree(sys.argv[1], folder); print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", script, exported("sasrec"), tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        publish(exported("sasrec"), tmp_path)
+        assert len(os.listdir(tmp_path)) == 2  # An export in progress is left alone.
+        process.send_signal(signal.SIGKILL)
+    assert list(versions.list_versions(tmp_path)) == [1]
+    publish(exported("sasrec"), tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["1", "2"]
+
+
+def test_publishers_get_new_numbers_and_overwrite_nothing(exported, tmp_path):
+    (tmp_path / "9").mkdir()
+    (tmp_path / "10").write_text("mine")
+    source = exported("sasrec")
+    with ThreadPoolExecutor(4) as pool:
+        folders = list(pool.map(lambda _: publish(source, tmp_path), range(4)))
+    assert sorted(folder.name for folder in folders) == ["11", "12", "13", "14"]
+    assert (tmp_path / "10").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [WEIGHTS, "variables/variables.index", "saved_model.pb", versions.WARMUP, versions.MANIFEST],
+)
+def test_a_damaged_version_does_not_load(exported, tmp_path, damaged):
+    publish(exported("sasrec"), tmp_path, damaged)
+    with pytest.raises(ServingError, match="No version"):
+        Service(str(tmp_path))
+
+
+def test_a_version_without_weights_waits_until_its_copy_ends(exported, tmp_path):
+    publish(exported("sasrec"), tmp_path)
+    shutil.copytree(exported("caser"), tmp_path / "2", ignore=shutil.ignore_patterns("variables"))
+    service, spec = Service(str(tmp_path)), ModelSpec(name="nextitem")
+    assert service.find(spec).number == 1
+    shutil.copytree(exported("caser"), tmp_path / "2", dirs_exist_ok=True)
+    service.refresh()
+    assert service.find(spec).number == 2
+
+
+def test_clients_get_right_answers_while_versions_come_and_go(exported, tmp_path):
+    base_path, done = tmp_path / "export", threading.Event()
+    old, new = (make_shop(name).recommend("", ["7"])[0] for name in ("sasrec", "caser"))
+    publish(exported("sasrec"), base_path)
+    newer = exported("caser")
+    with running(base_path, tmp_path / "log") as server, ThreadPoolExecutor() as pool:
+
+        def ask():
+            return Client(server.rest).recommend([["7"]])[0]["items"]
+
+        def keep_asking():
+            while not done.wait(0.02):
+                assert ask() in (old, new)
+
+        def states():
+            answer = urllib3.request("GET", f"{server.rest}/v1/models/nextitem").json()
+            return {state["version"]: state["state"] for state in answer["model_version_status"]}
+
+        clients = [pool.submit(keep_asking) for _ in range(4)]
+        try:
+            publish(newer, base_path, WEIGHTS)
+            eventually(lambda: states() == {"2": "END", "1": "AVAILABLE"})
+            assert ask() == old
+            third = publish(newer, base_path)
+            eventually(lambda: states() == {"3": "AVAILABLE"})
+            assert ask() == new != old
+            third.rename(tmp_path / "withdrawn")
+            eventually(lambda: ask() == old)
+        finally:
+            done.set()
+        for client in clients:
+            client.result()
+
+
+def test_a_busy_port_or_an_empty_folder_is_explained(exported, tmp_path):
+    with pytest.raises(ServingError, match="holds no exported model"):
+        serve(str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(ServingError, match=f"Cannot listen on 127.0.0.1:{port}"):
+            serve(str(Path(exported("sasrec")).parent), rest_port=0, grpc_port=port)
