@@ -69,10 +69,10 @@ def hash_text(column: pa.Array | pa.ChunkedArray) -> Array:
     bounds = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, text.offset * 4)
     data = np.concatenate([np.frombuffer(text.buffers()[2], np.uint8), np.zeros(8, np.uint8)])
     word_at: Array = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    start, left = bounds[:-1].astype(np.int64), np.diff(bounds).astype(np.int64)
-    hashes = mix(word_at[start] & _TAIL_MASKS[np.minimum(left, 8)] ^ left.view(np.uint64) << 56)
-    rows = np.arange(len(text))
-    while (longer := left > 8).any():
-        rows, start, left = rows[longer], start[longer] + 8, left[longer] - 8
-        hashes[rows] = mix(hashes[rows] ^ word_at[start] & _TAIL_MASKS[np.minimum(left, 8)])
+    start, length = bounds[:-1].astype(np.int64), np.diff(bounds).astype(np.int64)
+    hashes = length.view(np.uint64) << 56
+    for done in range(0, max(int(length.max()), 1), 8):
+        rows = slice(None) if not done or length.min() > done else np.flatnonzero(length > done)
+        words = word_at[start[rows] + done] & _TAIL_MASKS[np.minimum(length[rows] - done, 8)]
+        hashes[rows] = mix(hashes[rows] ^ words)
     return hashes

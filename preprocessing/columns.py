@@ -25,19 +25,19 @@ USUAL_NAMES = {
         "purchasedat transactiondate tdat",
     ],
     "event": ["event eventtype eventname", "action actiontype behavior behaviortype", "type"],
-    "rating": ["rating ratings", "stars overall score"],
+    "rating": ["rating ratings userrating", "stars overall score"],
     "intent": [
         "intent",
         "category productcategory itemcategory categoryname",
         "categoryid cateid catid",
-        "categorycode categories genre genres",
+        "categorycode categories genre genres moviegenres",
         "department",
     ],
     "title": ["title producttitle itemtitle movietitle", "name productname itemname"],
 }
 USUAL_NAMES["catalogue_item"] = [*USUAL_NAMES["item"], "id"]
-_IDS = ("user", "item", "catalogue_item")
-_ESSENTIAL = (*_IDS, "timestamp")
+ID_ROLES = ("user", "item", "catalogue_item")
+_ESSENTIAL = (*ID_ROLES, "timestamp")
 
 # From a role to a column's name or position. "a+b" joins two columns with a space.
 Mapping = dict[str, str | int]
@@ -49,7 +49,7 @@ def simplify(name: str) -> str:
 
 
 def usual_names(role: str) -> list[list[str]]:
-    suffixes = ["", "id"] if role in _IDS else [""]
+    suffixes = ["", "id"] if role in ID_ROLES else [""]
     return [[n + s for n in tier.split() for s in suffixes] for tier in USUAL_NAMES[role]]
 
 

@@ -1,4 +1,9 @@
-"""The Beam graph. Its elements name Arrow batches in the scratch folder, so no runner holds the log."""
+"""The Beam graph.
+
+Elements name Arrow batches in the scratch folder, so that no runner has to hold the log. Each has
+a key of its own. Grouping on keys spreads and gathers the work: `Reshuffle` and `ToList` would do
+the same, but their many inner transforms take half a second to set up.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -20,7 +25,7 @@ Step = Callable[[Any, Job], Iterable[Any]]
 def build(pipeline: beam.Pipeline, files: list[str], job: Job) -> beam.PCollection:
     return (
         pipeline
-        | "ListFiles" >> beam.Create(files, reshuffle=False)
+        | "ListFiles" >> beam.Create(list(zip(files, files, strict=True)), reshuffle=False)
         | "CutIntoBlocks" >> Each(cut_file, job)
         | "ReadAndSpillByUser" >> Each(read_block, job)
         | "PlanShards" >> Together(plan_shards, job)
@@ -33,30 +38,43 @@ def build(pipeline: beam.Pipeline, files: list[str], job: Job) -> beam.PCollecti
     )
 
 
-class Together(beam.PTransform):
-    """Runs a step once, on the list of all elements."""
-
-    def __init__(self, step: Step, job: Job) -> None:
-        self.run = beam.ParDo(_Run(step, job))
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return elements | beam.combiners.ToList() | self.run
-
-
-class Each(Together):
+class Each(beam.PTransform):
     """Runs a step on each element, spread over the workers."""
 
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return elements | beam.Reshuffle() | self.run
-
-
-class _Run(beam.DoFn):
     def __init__(self, step: Step, job: Job) -> None:
         self.step, self.job = step, job
 
-    def process(self, element: Any) -> Iterator[Any]:
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        return elements | beam.GroupByKey() | beam.ParDo(_Run(self.step, self.job, together=False))
+
+
+class Together(Each):
+    """Runs a step once, on the list of all elements."""
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        return (
+            elements
+            | beam.Map(_with_shared_key)
+            | beam.GroupByKey()
+            | beam.ParDo(_Run(self.step, self.job, together=True))
+        )
+
+
+def _with_shared_key(element: tuple[str, Any]) -> tuple[str, Any]:
+    return "all", element[1]
+
+
+class _Run(beam.DoFn):
+    def __init__(self, step: Step, job: Job, together: bool) -> None:
+        self.step, self.job, self.together = step, job, together
+
+    def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
+        key, values = group[0], list(group[1])
         try:
-            yield from self.step(element, self.job)
+            for index, result in enumerate(
+                self.step(values if self.together else values[0], self.job)
+            ):
+                yield f"{key}/{index}", result
         except InputError as error:
             # Runners wrap exceptions, each in its own way, so the message travels as a file.
             storage.write(self.job.new_file("errors"), str(error).encode())

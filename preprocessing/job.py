@@ -15,7 +15,7 @@ from preprocessing.settings import Settings
 class Sizes:
     """How finely the work is cut. It changes no record."""
 
-    block_bytes: int = 2**24
+    block_bytes: int = 2**23
     shard_events: int = 2**20
 
 

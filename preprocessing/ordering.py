@@ -8,13 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preprocessing import storage
-from preprocessing.arrays import Array, changes, encode, hash_text, mix, offsets, to_numpy
+from preprocessing.arrays import Array, changes, encode, hash_text, mix, to_numpy
 from preprocessing.histories import Histories, Shard
 from preprocessing.job import Job
 from preprocessing.reading import PERIOD, Spill
 from preprocessing.tally import REJECTS, Tally
 from preprocessing.times import DAY, format_time
 from preprocessing.vocabulary import earliest_intents
+
+_KEYS = ("time", "order", "order_fraction", "event")
 
 
 class Piece(NamedTuple):
@@ -43,10 +45,11 @@ def plan_shards(spills: list[Spill], job: Job) -> Iterator[Task]:
     shards = min(job.buckets, 2 ** ((tally.kept - 1) // job.sizes.shard_events).bit_length())
     for index in range(shards):
         buckets = [index * job.buckets // shards, (index + 1) * job.buckets // shards]
-        spans = [(spill, *spill.byte_offsets[buckets].tolist()) for spill in spills]
-        pieces = [
-            Piece(s.source, s.path, start, stop - start) for s, start, stop in spans if stop > start
-        ]
+        pieces = []
+        for spill in spills:
+            start, stop = spill.byte_offsets[buckets].tolist()
+            if stop > start:
+                pieces.append(Piece(spill.source, spill.path, start, stop - start))
         yield Task(Shard(index, Tally() if index else tally), pieces, spills[0].schema, usual_times)
 
 
@@ -106,49 +109,47 @@ def _without_outliers(
 
 def _order(events: pa.Table, tally: Tally, job: Job) -> tuple[Histories, Array]:
     """Sorts, and drops duplicates and the oldest events of robots. Also gives the rows kept."""
-    users, user_ids = encode(events["user"])
+    users, user_ids = _encode_by_hash(events["user"])
     items, item_ids = encode(events["item"])
-    user_hashes = hash_text(user_ids)
-    by_hash = to_numpy(
-        pc.sort_indices(
-            pa.table({"hash": user_hashes, "id": user_ids}),
-            [("hash", "ascending"), ("id", "ascending")],
-        )
-    )
-    user_ids, user_hashes, users = (
-        user_ids.take(by_hash),
-        user_hashes[by_hash],
-        np.argsort(by_hash)[users],
-    )
     times = to_numpy(events["time"])
-    order, kind = (
-        [to_numpy(events[name]) for name in names if name in events.column_names]
-        for names in (("order", "order_fraction"), ("event",))
-    )
+    leading = times if "timestamp" in job.columns else to_numpy(events["order"])
+    rows, close = _sort_roughly(users, leading)
 
-    rows, close = _sort_roughly(users, times if "timestamp" in job.columns else order[0])
     tied = rows[close]
-    shuffle = mix(user_hashes[users[tied]], times[tied], hash_text(item_ids)[items[tied]])
-    keys = [users[tied], times[tied], *(key[tied] for key in order), shuffle]
-    keys += [items[tied], *(key[tied] for key in kind)]
-    ranking = np.lexsort(keys[::-1])
+    keys = {name: to_numpy(events[name])[tied] for name in _KEYS if name in events.column_names}
+    # A hash of the item alone would be an order that a model can learn.
+    shuffle = mix(hash_text(user_ids)[users[tied]], times[tied], hash_text(item_ids)[items[tied]])
+    kinds = keys.pop("event", shuffle)
+    columns = [users[tied], *keys.values(), shuffle, items[tied], kinds]
+    ranking = np.lexsort(columns[::-1])
     rows[close] = tied[ranking]
 
-    keep = np.ones(len(rows), bool)
-    if job.settings.filter.drop_duplicates:
-        keep[close] = changes(*(key[ranking] for key in keys))
-        tally.filtered["duplicate"] += int((~keep).sum())
     histories = Histories(user_ids, np.bincount(users), item_ids, items[rows], times[rows])
-    if not keep.all():
-        histories, rows = histories.keep(keep), rows[keep]
-    if histories.lengths.max(initial=0) > (cap := job.settings.filter.max_user_events):
-        keep = (
-            np.repeat(offsets(histories.lengths)[1:], histories.lengths) - np.arange(len(rows))
-            <= cap
-        )
-        tally.filtered["over_user_cap"] += int((~keep).sum())
-        histories, rows = histories.keep(keep), rows[keep]
-    return histories, rows
+    distinct = np.ones(len(rows), bool)
+    if job.settings.filter.drop_duplicates:
+        distinct[close] = changes(*(column[ranking] for column in columns))
+    keep = _newest(distinct, histories, job.settings.filter.max_user_events)
+    if keep.all():
+        return histories, rows
+    tally.filtered.update(
+        duplicate=int((~distinct).sum()), over_user_cap=int((distinct & ~keep).sum())
+    )
+    return histories.keep(keep), rows[keep]
+
+
+def _encode_by_hash(column: pa.ChunkedArray) -> tuple[Array, pa.Array]:
+    codes, ids = encode(column)
+    table = pa.table({"hash": hash_text(ids), "id": ids})
+    order = to_numpy(pc.sort_indices(table, [("hash", "ascending"), ("id", "ascending")]))
+    return np.argsort(order)[codes], ids.take(order)
+
+
+def _newest(events: Array, histories: Histories, cap: int) -> Array:
+    """Of the events that a mask selects, each user's last `cap`."""
+    if histories.lengths.max(initial=0) <= cap:
+        return events
+    ends = np.repeat(np.cumsum(histories.count(events)), histories.lengths)
+    return events & (ends - np.cumsum(events) < cap)
 
 
 def _sort_roughly(users: Array, values: Array) -> tuple[Array, Array]:

@@ -6,19 +6,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preprocessing import storage
+from preprocessing.cells import Cells, first_intents, read_cells
 from preprocessing.columns import Mapping, known_names, map_columns
 from preprocessing.errors import InputError
 from preprocessing.formats import open_source
 from preprocessing.formats.base import Source
 from preprocessing.formats.text import Spelling
 from preprocessing.job import Job, Sizes, save
-from preprocessing.reading import Cells, first_intents, read_cells
 from preprocessing.settings import Settings
 from preprocessing.storage import File
 from preprocessing.times import detect_format
 from preprocessing.values import is_missing
 
-_SAMPLE_BYTES = 2**19
+_SAMPLE_BYTES = 2**18
 _MAX_BUCKETS = 2**14
 
 
@@ -44,6 +44,10 @@ def plan(
         if mapping:
             report(f"{title}: {', '.join(f'{role}={name}' for role, name in mapping.items())}")
 
+    if not any(
+        len(part.lines) or part.malformed for part in _scan(_open(logs, spelling), columns, scratch)
+    ):
+        raise InputError(f"{log.header.path} is empty: it has no rows. Check the export.")
     time_format = None
     if "timestamp" in columns:
         cells = _scan(_open(logs, spelling), {"timestamp": columns["timestamp"]}, scratch)
@@ -122,6 +126,8 @@ def _read_catalogue(
 
 
 def _count_buckets(logs: list[File], sizes: Sizes) -> int:
-    """A power of two that is at least the number of shards, if an event takes 2 bytes or more."""
-    most_shards = sum(file.size for file in logs) // (2 * sizes.shard_events)
-    return min(2 ** most_shards.bit_length(), _MAX_BUCKETS)
+    """A power of two that is at least the number of shards, judged from the files' sizes."""
+    most_events = sum(
+        file.size // (8 if file.path.endswith((".csv", ".tsv", ".jsonl")) else 1) for file in logs
+    )
+    return min(2 ** (most_events // sizes.shard_events).bit_length(), _MAX_BUCKETS)

@@ -5,12 +5,14 @@ from typing import Any
 
 from preprocessing import storage
 from preprocessing.dataset import REJECTED, Dataset
+from preprocessing.errors import InputError
 from preprocessing.job import Sizes
 from preprocessing.planning import plan
-from preprocessing.runner import quiet_beam, run
+from preprocessing.runner import parse_options, quiet_beam, run
 from preprocessing.settings import Settings
 from preprocessing.sources import find_files
 from preprocessing.staging import staged
+from preprocessing.tfds_source import materialise
 
 
 def prepare(
@@ -37,12 +39,20 @@ def prepare(
     Raises:
         InputError: The files or the settings are at fault. `out` is as it was.
     """
+    if not logs:
+        raise InputError("No log was given. Name a file, a folder or a glob.")
+    # Workers unpickle the settings, and should not need the module of a caller's subclass.
+    settings = Settings(**{name: getattr(settings, name) for name in Settings.model_fields})
     with quiet_beam():
+        options = parse_options(beam_options)
         catalogues = find_files([items] if items else [])
         files = find_files(logs, exclude=[items] if items else [])
         with staged(out) as folders:
+            files, catalogues = (
+                [materialise(file, folders[0]) for file in found] for found in (files, catalogues)
+            )
             job = plan(files, catalogues, settings, sizes or Sizes(), folders, report)
-            run([file.path for file in files], job, beam_options, report)
+            run([file.path for file in files], job, options, report)
     summary = Dataset(out).summary
     report(f"Kept {summary['rows_kept']:,} of {summary['rows_read']:,} rows")
     if rejected := sum(summary["rejected"].values()):

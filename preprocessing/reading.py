@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,27 +9,18 @@ import pyarrow.compute as pc
 
 from preprocessing import storage
 from preprocessing.arrays import Array, encode, hash_text, offsets, to_numpy
-from preprocessing.columns import Mapping
-from preprocessing.errors import InputError
+from preprocessing.cells import Cells, as_labels, first_intents, read_cells
 from preprocessing.formats import open_source
-from preprocessing.formats.base import Block, Malformed, Source
+from preprocessing.formats.base import REPEATED_HEADER, Block, Source
 from preprocessing.job import Job
 from preprocessing.tally import REJECTS, Tally
 from preprocessing.times import DAY, UNREADABLE, parse_times
-from preprocessing.values import ROUNDED, as_text, is_missing, matches, parse_numbers
+from preprocessing.values import as_text, is_missing, matches, parse_numbers
 
-MAX_ID_BYTES = 256
 # The grain at which outlying times are found.
 PERIOD = 30 * DAY
-
-
-class Cells(NamedTuple):
-    """Rows of one file, with columns by role."""
-
-    path: str
-    columns: dict[str, pa.Array]
-    lines: pa.Array
-    malformed: list[Malformed]
+# A long number that has passed through a float, in a spreadsheet or a data frame.
+_ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+\d\d$"
 
 
 @dataclass
@@ -41,9 +31,8 @@ class Spill:
     first_line: int
     path: str
     schema: pa.Schema
-    # Where each bucket starts, in bytes and in events.
+    # Where each bucket starts.
     byte_offsets: Array
-    event_offsets: Array
     # The periods that have events, and how many each has.
     periods: tuple[Array, Array]
     tally: Tally
@@ -62,73 +51,21 @@ def read_block(task: tuple[Source, Block], job: Job) -> Iterator[Spill]:
         yield _spill(events, tally, cells.path, first_line, job)
 
 
-def read_cells(source: Source, block: Block, mapping: Mapping) -> Iterator[Cells]:
-    """Reads the mapped columns. All become text, apart from times that have a type."""
-    path = source.header.path
-    places = {role: source.header.require(role, name) for role, name in mapping.items()}
-    positions = list(dict.fromkeys(position for place in places.values() for position in place))
-    for rows in source.read(block, positions):
-        columns = {}
-        for role, place in places.items():
-            parts = [_convert(rows.columns[position], role, path) for position in place]
-            joined = len(parts) > 1 and pc.binary_join_element_wise(*map(as_text, parts), " ")
-            columns[role] = parts[0] if len(parts) == 1 else as_text(joined)
-        cells = Cells(path, columns, rows.lines, rows.malformed)
-        _check_lengths(cells)
-        yield cells
-
-
-def first_intents(text: pa.Array, separator: str) -> pa.Array:
-    """The first intent in each cell, or null."""
-    codes, distinct = encode(text)
-    if separator:
-        first = pc.list_element(pc.split_pattern(distinct, separator, max_splits=1), 0)
-        distinct = pc.utf8_trim_whitespace(first)
-    return pc.if_else(is_missing(distinct), None, distinct).take(codes)
-
-
-def _convert(column: pa.Array, role: str, path: str) -> pa.Array:
-    if role == "timestamp" and pa.types.is_timestamp(column.type):
-        return column
-    try:
-        text = as_text(column)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = None
-    is_id = role in ("user", "item", "catalogue_item")
-    if text is None or (is_id and pa.types.is_nested(column.type)):
-        raise InputError(f"In {path}, the {role} column holds {column.type}. Store it as text.")
-    if is_id and pa.types.is_floating(column.type) and matches(text, r"e\+").any():
-        raise InputError(f"In {path}, {role} ids are floats and have lost digits. Store text.")
-    return text
-
-
-def _check_lengths(cells: Cells) -> None:
-    for role in cells.columns.keys() & {"user", "item", "catalogue_item"}:
-        if (long := to_numpy(pc.binary_length(cells.columns[role])) > MAX_ID_BYTES).any():
-            raise InputError(
-                f"{cells.path}, line {cells.lines[long.argmax()]}: the {role} id is longer than "
-                f"the limit of {MAX_ID_BYTES} bytes. Check columns.{role}, or shorten the ids."
-            )
-
-
 def _sift(cells: Cells, job: Job) -> tuple[pa.Table, Tally]:
     """The rows that are valid and wanted. Each other row is counted under its first fault."""
     events, faults = _parse(cells, job)
     tally = Tally(read=len(cells.lines) + len(cells.malformed))
-    keep = np.ones(len(cells.lines), bool)
-    rejects = []
+    broken = [
+        {"source": cells.path, "line": line, "reason": reason, "row": text[:1000]}
+        for line, reason, text in cells.malformed
+        if reason != REPEATED_HEADER
+    ]
+    tally.filtered[REPEATED_HEADER] = len(cells.malformed) - len(broken)
+    rejects, keep = [pa.Table.from_pylist(broken, REJECTS)], np.ones(len(cells.lines), bool)
     for reason, faulty in faults:
         if (faulty := faulty & keep).any():
             rejects.append(_rejects(cells, faulty, reason))
             keep &= ~faulty
-    for line, reason, text in cells.malformed:
-        tally.filtered[reason] += reason == "repeated_header"
-    broken = [
-        {"source": cells.path, "line": line, "reason": reason, "row": text[:1000]}
-        for line, reason, text in cells.malformed
-        if reason != "repeated_header"
-    ]
-    rejects.append(pa.Table.from_pylist(broken, REJECTS))
     tally.reject(pa.concat_tables(rejects).sort_by("line"), job)
     for reason, unwanted in _filters(cells, events, job, tally):
         tally.filtered[reason] = int((unwanted & keep).sum())
@@ -142,8 +79,8 @@ def _parse(cells: Cells, job: Job) -> tuple[dict[str, Array], list[tuple[str, Ar
     events = {"user": columns["user"], "item": columns["item"], "line": cells.lines}
     faults = [(f"no_{role}", is_missing(columns[role])) for role in ("user", "item")]
     for role in ("user", "item"):
-        if b"E+" in columns[role].buffers()[2].to_pybytes():
-            faults.append(("rounded_id", matches(columns[role], ROUNDED)))
+        if b"+" in columns[role].buffers()[2].to_pybytes():
+            faults.append(("rounded_id", matches(columns[role], _ROUNDED_ID)))
     events["time"] = np.zeros(len(cells.lines), np.int64)
     if "timestamp" in columns:
         events["time"] = parse_times(columns["timestamp"], job.time_format, settings.timezone)
@@ -157,7 +94,7 @@ def _parse(cells: Cells, job: Job) -> tuple[dict[str, Array], list[tuple[str, Ar
         faults.append(("unreadable_rating", ~valid & ~is_missing(columns["rating"])))
     if "event" in columns:
         codes, distinct = encode(columns["event"])
-        events["event"] = hash_text(pc.utf8_lower(distinct))[codes]
+        events["event"] = _hash_types(distinct)[codes]
     if "intent" in columns:
         events["intent"] = first_intents(columns["intent"], settings.intent_separator)
     return events, faults
@@ -168,7 +105,7 @@ def _filters(
 ) -> Iterator[tuple[str, Array]]:
     keep, microseconds = job.settings.filter, job.settings.input.microseconds
     if keep.events:
-        other = ~np.isin(events["event"], hash_text(pc.utf8_lower(pa.array(keep.events))))
+        other = ~np.isin(events["event"], _hash_types(pa.array(keep.events)))
         tally.other_events = set(cells.columns["event"].filter(other).unique()[:20].to_pylist())
         yield "event_type", other
     if keep.since or keep.until:
@@ -177,6 +114,10 @@ def _filters(
         yield "period", early | late
     if keep.min_rating is not None:
         yield "rating", ~(events["rating"] >= keep.min_rating)
+
+
+def _hash_types(names: pa.Array) -> Array:
+    return hash_text(pc.utf8_lower(as_labels(names)))
 
 
 def _rejects(cells: Cells, rows: Array, reason: str) -> pa.Table:
@@ -202,4 +143,4 @@ def _spill(events: pa.Table, tally: Tally, source: str, first_line: int, job: Jo
             sizes[index] = message.size
             file.write(memoryview(message))
     periods = np.unique((to_numpy(events["time"]) // PERIOD).astype(np.int32), return_counts=True)
-    return Spill(source, first_line, path, events.schema, offsets(sizes), bounds, periods, tally)
+    return Spill(source, first_line, path, events.schema, offsets(sizes), periods, tally)

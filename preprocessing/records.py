@@ -1,5 +1,7 @@
 """TFRecord files of `tf.train.Example`, built a whole column at a time and without TensorFlow."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO
 
 import google_crc32c
@@ -7,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, offsets, to_numpy
+from preprocessing.arrays import Array, encode, offsets, to_numpy
 
 _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 
@@ -43,31 +45,39 @@ def lists(encoded: pa.Array, lengths: Array) -> pa.Array:
 
 def write_examples(file: BinaryIO, features: dict[str, pa.Array]) -> int:
     """Writes a record for each row. A feature is a column of joined varints. Returns the bytes."""
-    parts, total = [], 0
+    parts = []
     for name, values in features.items():
         # Features.feature { key, value: Feature.int64_list { Int64List.value } }
         key = b"\x0a" + bytes([len(name)]) + name.encode() + b"\x12"
-        sizes = to_numpy(pc.binary_length(values))
-        distinct, codes = np.unique(sizes, return_inverse=True)
-        heads = _nest(distinct, [b"\x0a", b"\x1a", key, b"\x0a"]).take(codes)
-        parts += [heads, values]
-        total += to_numpy(pc.binary_length(heads)) + sizes
-    examples = _join(_nest(total, [b"\x0a"]), *parts)
-    sizes = to_numpy(pc.binary_length(examples))
-    distinct, codes = np.unique(sizes, return_inverse=True)
-    lengths = _fixed(distinct.astype("<u8"))
-    framed = _join(_join(lengths, _checksums(lengths)).take(codes), examples, _checksums(examples))
-    size = int(sizes.sum()) + 16 * len(sizes)
+        parts += [_by_size(partial(_nest, [b"\x0a", b"\x1a", key, b"\x0a"]), values), values]
+    examples = _join(_by_size(partial(_nest, [b"\x0a"]), *parts), *parts)
+    framed = _join(_by_size(_frame, examples), examples, _checksums(examples))
+    size = int(_sizes(framed).sum())
     file.write(memoryview(framed.buffers()[2])[:size] if size else b"")
     return size
 
 
-def _nest(sizes: Array, tags: list[bytes]) -> pa.Array:
+def _by_size(prefix: Callable[[Array], pa.Array], *parts: pa.Array) -> pa.Array:
+    """Each row's prefix, worked out once for each size that the rows have."""
+    codes, distinct = encode(pa.array(sum(map(_sizes, parts))))
+    return prefix(to_numpy(distinct)).take(codes)
+
+
+def _nest(tags: list[bytes], sizes: Array) -> pa.Array:
     """What precedes payloads of these sizes inside nested fields, innermost tag first."""
     head = pa.repeat(_scalar(b""), len(sizes))
     for tag in tags:
-        head = _join(_scalar(tag), varints(sizes + to_numpy(pc.binary_length(head))), head)
+        head = _join(_scalar(tag), varints(sizes + _sizes(head)), head)
     return head
+
+
+def _frame(sizes: Array) -> pa.Array:
+    lengths = _fixed(sizes.astype("<u8"))
+    return _join(lengths, _checksums(lengths))
+
+
+def _sizes(values: pa.Array) -> Array:
+    return to_numpy(pc.binary_length(values))
 
 
 def _checksums(records: pa.Array) -> pa.Array:

@@ -67,46 +67,55 @@ class Section(BaseModel):
 class Columns(Section):
     """Each is a name, a 0-based position in a file with no header, or "" for none."""
 
-    user: Column = Field(None, description="Who acted.")
-    item: Column = Field(None, description="What they acted on.")
-    timestamp: Column = Field(None, description="When they acted.")
+    user: Column = Field(default=None, description="Who acted.")
+    item: Column = Field(default=None, description="What they acted on.")
+    timestamp: Column = Field(default=None, description="When they acted.")
     order: Column = Field(
-        None, description="Numbers that order events with equal times, or with no times."
+        default=None, description="Numbers that order events with equal times, or with no times."
     )
-    event: Column = Field(None, description="The type of the event, such as view or purchase.")
-    rating: Column = Field(None, description="The number that filter.min_rating tests.")
-    intent: Column = Field(None, description="The item's category, in the catalogue or the log.")
-    title: Column = Field(None, description="The item's name, in the catalogue.")
-    catalogue_item: Column = Field(None, description="The item's id, in the catalogue.")
+    event: Column = Field(
+        default=None, description="The type of the event, such as view or purchase."
+    )
+    rating: Column = Field(default=None, description="The number that filter.min_rating tests.")
+    intent: Column = Field(
+        default=None, description="The item's category, in the catalogue or the log."
+    )
+    title: Column = Field(default=None, description="The item's name, in the catalogue.")
+    catalogue_item: Column = Field(default=None, description="The item's id, in the catalogue.")
 
 
 class Input(Section):
     """How the files are spelled."""
 
-    delimiter: Delimiter | None = Field(None, description="Between fields. Detected if unset.")
-    encoding: Encoding = Field("utf-8", description="The encoding of text files.")
+    delimiter: Delimiter | None = Field(
+        default=None, description="Between fields. Detected if unset."
+    )
+    encoding: Encoding = Field(default="utf-8", description="The encoding of text files.")
     catalogue_delimiter: Delimiter | None = Field(
-        None, description="The catalogue's delimiter, where it differs from the log's."
+        default=None, description="The catalogue's delimiter, where it differs from the log's."
     )
     catalogue_encoding: Encoding | None = Field(
-        None, description="The catalogue's encoding, where it differs from the log's."
+        default=None, description="The catalogue's encoding, where it differs from the log's."
     )
     time_format: str | None = Field(
-        None,
+        default=None,
         description="s, ms, us, ns, excel, day-first, month-first, or a strptime pattern. "
         "Detected if unset.",
     )
     timezone: Annotated[str, AfterValidator(_known_zone)] = Field(
-        "UTC", description="The zone of times, and of dates in settings, that name none."
+        default="UTC", description="The zone of times, and of dates in settings, that name none."
     )
     max_gap_years: float = Field(
-        5, gt=0, description="Times that this many empty years part from the rest are rejected."
+        default=5,
+        gt=0,
+        description="Times that this many empty years part from the rest are rejected.",
     )
     intent_separator: str = Field(
-        "|", description='Parts several intents in one cell; the first is used. "" for none.'
+        default="|",
+        description='Parts several intents in one cell; the first is used. "" for none.',
     )
     max_rejected_share: float = Field(
-        0.05, ge=0, le=1, description="Stop if a larger share of the rows is rejected."
+        default=0.05, ge=0, le=1, description="Stop if a larger share of the rows is rejected."
     )
 
     def microseconds(self, moment: datetime) -> int:
@@ -120,31 +129,33 @@ class Input(Section):
 class Filter(Section):
     """Which valid rows are kept."""
 
-    events: Names | None = Field(None, description="The event types to keep. All if unset.")
-    since: Moment | None = Field(None, description="Keep events at or after this time.")
-    until: Moment | None = Field(None, description="Keep events before this time.")
-    min_rating: float | None = Field(None, description="Keep events rated at least this.")
+    events: Names | None = Field(default=None, description="The event types to keep. All if unset.")
+    since: Moment | None = Field(default=None, description="Keep events at or after this time.")
+    until: Moment | None = Field(default=None, description="Keep events before this time.")
+    min_rating: float | None = Field(default=None, description="Keep events rated at least this.")
     drop_duplicates: bool = Field(
-        True, description="Keep one of the rows that agree in user, item, time, order and type."
+        default=True,
+        description="Keep one of the rows that agree in user, item, time, order and type.",
     )
     max_user_events: int = Field(
-        10_000, ge=1, description="Keep only this many of a user's newest events."
+        default=10_000, ge=1, description="Keep only this many of a user's newest events."
     )
-    min_user_events: int = Field(1, ge=1, description="Drop users with fewer events.")
-    min_item_events: int = Field(1, ge=1, description="Drop items with fewer events.")
+    min_user_events: int = Field(default=1, ge=1, description="Drop users with fewer events.")
+    min_item_events: int = Field(default=1, ge=1, description="Drop items with fewer events.")
 
 
 class Split(Section):
     """Which events are held out."""
 
     method: Literal["time", "leave-one-out", "ratio"] = Field(
-        "time", description="By global time, each user's last two events, or 70/10/20 per user."
+        default="time",
+        description="By global time, each user's last two events, or 70/10/20 per user.",
     )
     validation_start: Moment | None = Field(
-        None, description="When validation starts. The 80% quantile of time if unset."
+        default=None, description="When validation starts. The 80% quantile of time if unset."
     )
     test_start: Moment | None = Field(
-        None, description="When the test period starts. The 90% quantile of time if unset."
+        default=None, description="When the test period starts. The 90% quantile of time if unset."
     )
 
     @model_validator(mode="after")
@@ -157,9 +168,11 @@ class Split(Section):
 class Windows(Section):
     """How histories are cut into training records."""
 
-    length: int = Field(200, ge=1, description="Context positions that one window trains.")
-    overlap: int = Field(15, ge=0, description="Earlier items repeated at a window's start.")
-    lookahead: int = Field(2, ge=0, description="Later targets repeated at a window's end.")
+    length: int = Field(default=200, ge=1, description="Context positions that one window trains.")
+    overlap: int = Field(
+        default=15, ge=0, description="Earlier items repeated at a window's start."
+    )
+    lookahead: int = Field(default=2, ge=0, description="Later targets repeated at a window's end.")
 
 
 class Settings(Section):

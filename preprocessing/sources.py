@@ -37,11 +37,10 @@ def _expand(pattern: str) -> list[File]:
 
 def _expand_url(pattern: str) -> list[File]:
     try:
-        return storage.match(pattern) or [
-            file
-            for file in storage.match(storage.join(pattern, "**"))
-            if _is_data(file.path.removeprefix(storage.join(pattern, "")))
-        ]
+        folder = storage.join(pattern, "")
+        inside = [] if glob.has_magic(pattern) else storage.match(folder + "**")
+        data = [file for file in inside if _is_data(file.path.removeprefix(folder))]
+        return data or storage.match(pattern)
     except (ImportError, OSError, ValueError) as error:
         raise InputError(
             f"Cannot list {pattern}: {error}. Check the URL and your access, and that Beam's "

@@ -12,7 +12,6 @@ from preprocessing.settings import Settings
 from preprocessing.times import format_time
 
 _BINS = 4096
-_OTHER_SPLITS = "or use split.method=leave-one-out"
 
 
 class Cuts(NamedTuple):
@@ -37,26 +36,33 @@ def find_cuts(shards: list[Shard], settings: Settings) -> Cuts | None:
     """The user's dates, or else quantiles, moved to the nearest time that leaves no split empty."""
     if settings.split.method != "time":
         return None
-    times = _Times(shards)
-    validation, test = (
-        moment and settings.input.microseconds(moment)
-        for moment in (settings.split.validation_start, settings.split.test_start)
-    )
-    if validation is None and test is None:
-        test = times.at(times.count * 9 // 10)
-        validation = max(times.at(times.count * 8 // 10), times.after(times.first))
-        if test <= validation:
-            test = times.after(validation)
-            validation = validation if test > validation else times.at(times.rank(test) - 1)
-        if not times.first < validation < test:
-            raise InputError(
-                "The log has fewer than three distinct times, so it cannot be split by time. "
-                f"Check columns.timestamp and the filters, {_OTHER_SPLITS}."
-            )
-        return Cuts(validation, test)
-    # One date alone leaves the periods on its other side in their usual proportion.
+    dates = (settings.split.validation_start, settings.split.test_start)
+    if not any(dates):
+        return _at_quantiles(_Times(shards))
+    validation, test = (settings.input.microseconds(date) if date else None for date in dates)
+    return _at_dates(_Times(shards), validation, test)
+
+
+def _at_quantiles(times: "_Times") -> Cuts:
+    validation, test = times.at(times.count * 8 // 10), times.at(times.count * 9 // 10)
+    if validation == times.first:
+        validation = times.after(validation)
+    if test <= validation:
+        test = times.after(validation)
+    if test == validation:
+        validation = times.at(times.rank(test) - 1)
+    if not times.first < validation < test:
+        raise InputError(
+            "The log has fewer than three distinct times, so it cannot be split by time. "
+            "Check columns.timestamp and the filters, or use split.method=leave-one-out."
+        )
+    return Cuts(validation, test)
+
+
+def _at_dates(times: "_Times", validation: int | None, test: int | None) -> Cuts:
+    """One date alone leaves the two periods on its other side in their usual proportion."""
     if validation is None:
-        validation = times.at(times.rank(test) * 8 // 9)
+        validation = times.at(times.rank(times.last if test is None else test) * 8 // 9)
     if test is None:
         test = max(times.at((times.rank(validation) + times.count) // 2), times.after(validation))
     if not 0 < times.rank(validation) < times.rank(test) < times.count:

@@ -16,4 +16,4 @@ def query(sql: str, rows: pa.Table, *parameters: object) -> pa.Table:
 
     with duckdb.connect(config=_CONFIG) as connection:
         connection.execute("SET enable_progress_bar = false")
-        return connection.register("rows", rows).execute(sql, parameters).to_arrow_table()
+        return connection.register("rows", rows).sql(sql, params=parameters).to_arrow_table()

@@ -17,16 +17,18 @@ from preprocessing.values import as_text, matches, parse_numbers
 UNREADABLE = np.iinfo(np.int64).min
 DAY = 86_400_000_000
 _LIMIT = 253_402_300_800_000_000  # The year 10000.
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_FORMATS = (*_NANOSECONDS, "excel", "day-first", "month-first")
+_UNITS = ("s", "ms", "us", "ns")
+_UNIT_LIMITS = (10**11, 10**14, 10**17)
+_FORMATS = (*_UNITS, "excel", "day-first", "month-first")
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
+_BASIC_ISO = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)"
 _PARTS = (
     r"^(?P<date>[^:]+?)(?:[T ,]+(?:at )?(?P<hour>\d\d?):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[\s\pZ]*(?P<half>(?i:[ap]\.?m\.?))?\s*"
-    r"(?P<zone>[Zz]|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?(?: UTC)?)?)?$"
+    r"(?P<zone>[Zz]|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?(?: UTC|Z)?)?)?$"
 )
 _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 
@@ -99,23 +101,25 @@ def _from_numbers(text: pa.Array, form: str | None, zone: str) -> tuple[Array, A
         return _localise(_in_range(times), zone), valid
     # The unit is the coarsest that puts the time before the year 5138.
     size = np.abs(whole)
-    unit = np.searchsorted([10**11, 10**14, 10**17], size, "right")
-    if form in _NANOSECONDS:
-        unit[:] = list(_NANOSECONDS).index(form)
+    extremes = [size.min(initial=2**63 - 1), size.max(initial=0)]
+    least, most = np.searchsorted(_UNIT_LIMITS, extremes, "right")
+    unit = least if least == most else np.searchsorted(_UNIT_LIMITS, size, "right")
+    unit = _UNITS.index(form) if form in _UNITS else unit
     scale = np.array([10**6, 10**3, 1, 1])[unit]
     times = whole * scale
     if fraction.any():
         times += np.rint(fraction * scale).astype(np.int64)
-    if (nanoseconds := unit == 3).any():
-        times[nanoseconds] //= 1000
-    if form in _NANOSECONDS and form != "ns":
+    if np.any(unit == 3):
+        times = np.where(unit == 3, times // 1000, times)
+    if form in _UNITS[:2]:
         times[size > _LIMIT // scale] = UNREADABLE
     return times, valid
 
 
 def _from_text(text: pa.Array, form: str | None, zone: str) -> Array:
     times = np.full(len(text), UNREADABLE)
-    text = pc.replace_substring(text, " UTC", "Z") if str(text[0]).endswith("0 UTC") else text
+    if matches(text[:1], _ISO + " UTC$").any():
+        text = pc.replace_substring(text, " UTC", "Z")
     # Arrow reads strict ISO 8601 ten times as fast as the general way, but all of it or none.
     for ending, kind in [("$", None), (r"(Z|[+-]\d\d:?\d\d)$", "UTC")]:
         if (times == UNREADABLE).any() and (rows := matches(text, _ISO + ending)).any():
@@ -124,6 +128,7 @@ def _from_text(text: pa.Array, form: str | None, zone: str) -> Array:
                 times[rows] = found if kind else _localise(found, zone)
     if (rest := times == UNREADABLE).any():
         codes, distinct = encode(text.filter(rest))
+        distinct = pc.replace_substring_regex(distinct, _BASIC_ISO, r"\1-\2-\3T\4:\5:\6")
         times[rest] = _from_parts(distinct, form, zone)[codes]
     return times
 

@@ -15,7 +15,7 @@ MISSING = sorted(
     - {"na"}
 )
 # How a spreadsheet saves a long number, having dropped its last digits.
-ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
+_ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
 
 
 class Numbers(NamedTuple):
@@ -27,11 +27,7 @@ class Numbers(NamedTuple):
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Trimmed text, with "" for null. A list gives its first element.
-
-    Raises:
-        ValueError: The column's type has no faithful text.
-    """
+    """Trimmed text, with "" for null. A list gives its first element."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.dictionary_decode())
@@ -70,7 +66,7 @@ def parse_numbers(text: pa.Array) -> Numbers:
 
     rows = np.flatnonzero(~valid & matches(text, r"^[+-]?[\d.,]+([eE][+-]?\d{1,2})?$"))
     rest = _without_commas(text.take(rows))
-    readable = matches(rest, r"^[+-]?(\d+\.?\d*|\.\d+)([eE].*)?$") & ~matches(rest, ROUNDED)
+    readable = matches(rest, r"^[+-]?(\d+\.?\d*|\.\d+)([eE].*)?$") & ~matches(rest, _ROUNDED)
     values = to_numpy(rest.filter(readable).cast(pa.float64()))
     rows, values = rows[readable][abs(values) < 2**63], values[abs(values) < 2**63]
     whole[rows], fraction[rows], valid[rows] = np.floor(values), values % 1, True

@@ -1,5 +1,7 @@
 """File formats. Each cuts a file into blocks, and reads any block without the others."""
 
+import re
+
 from preprocessing import storage
 from preprocessing.errors import InputError
 from preprocessing.formats.base import Source
@@ -9,6 +11,8 @@ from preprocessing.formats.parquet import Parquet
 from preprocessing.formats.text import Spelling, read_head
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# An object or an array of objects, perhaps below a line or two of comment.
+_JSON = re.compile(r'\ufeff?\s*([#/`].*\s+){0,3}(\[\s*)?\{\s*["}]')
 
 
 def open_source(path: str, spelling: Spelling) -> Source | None:
@@ -19,9 +23,8 @@ def open_source(path: str, spelling: Spelling) -> Source | None:
     if magic in _WORKBOOKS:
         raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV, or unzip it.")
     head = read_head(path, spelling.encoding)
-    start = head.lstrip("\ufeff \t\r\n")
-    if not start:
+    if not head.strip("\ufeff \t\r\n"):
         return None
-    if start.startswith(("{", "[")):
+    if _JSON.match(head):
         return JsonLines(path, spelling, head)
     return Delimited(path, spelling, head)

@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from preprocessing.columns import Header
 
+# The one kind of malformed line that is filtered, and not rejected.
+REPEATED_HEADER = "repeated_header"
+
 
 class Block(NamedTuple):
     """Bytes of UTF-8 text that end with a whole record, or row groups of Parquet."""

@@ -24,6 +24,11 @@ class _Field(NamedTuple):
     keys: tuple[str, ...]
     within: tuple[str, ...] = ()
     is_list: bool = False
+    is_null: bool = False
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (*self.within, *self.keys)
 
     @property
     def pointer(self) -> str:
@@ -33,19 +38,13 @@ class _Field(NamedTuple):
 class JsonLines(TextFile):
     def __init__(self, path: str, spelling: Spelling, head: str) -> None:
         super().__init__(path, spelling, head)
-        found: dict[tuple[Any, ...], _Field] = {}
-        for line in head.removeprefix("\ufeff").split(self.newline.decode()):
-            with suppress(ValueError, RecursionError):
-                if isinstance(record := json.loads(line), dict):
-                    for field in _fields(record):
-                        if field.is_list or field[:2] not in found:
-                            found[field[:2]] = field
+        found = _find_fields(head.removeprefix("\ufeff").split(self.newline.decode()))
         if not found:
             raise InputError(
                 f"{path} is not JSON Lines, which has one JSON object on each line. "
                 "`jq -c '.[]'` converts a JSON array."
             )
-        self.fields = list(found.values())
+        self.fields = found
         self.header = Header(path, _names(self.fields, spelling.known_names))
 
     def read(self, block: Block, positions: list[int]) -> Iterator[Rows]:
@@ -66,13 +65,26 @@ class JsonLines(TextFile):
             for line, content in zip(lines[~valid], text.filter(~valid).to_pylist(), strict=True)
         ]
         rows = np.flatnonzero(valid)
-        inner = {}
+        inner: dict[int, pa.Array] = {}
         if within:
             events = _unnest(columns.pop(-1).take(rows))
             rows = rows[to_numpy(pc.list_parent_indices(events))]
             inner, _ = _extract(events.flatten(), {p: f for p, f in fields.items() if f.within})
         columns = {position: column.take(rows) for position, column in columns.items()}
         yield Rows(columns | inner, pa.array(lines[rows]), malformed)
+
+
+def _find_fields(lines: list[str]) -> list[_Field]:
+    seen: dict[_Field, None] = {}
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            if isinstance(record := json.loads(line), dict):
+                seen.update(dict.fromkeys(_fields(record)))
+    # A key that is empty on some lines and holds objects on others is not itself a column.
+    parents = {field.path[:size] for field in seen for size in range(len(field.path))}
+    fields = [field for field in seen if not (field.is_null and field.path in parents)]
+    lists = {field.path for field in fields if field.is_list}
+    return list(dict.fromkeys(_Field(f.keys, f.within, f.path in lists) for f in fields))
 
 
 def _fields(
@@ -85,23 +97,17 @@ def _fields(
         for element in value:
             yield from _fields(element, (), keys) if isinstance(element, dict) else ()
     else:
-        yield _Field(keys, within, isinstance(value, list))
+        yield _Field(keys, within, isinstance(value, list), value is None or value == [])
 
 
 def _names(fields: list[_Field], known: frozenset[str]) -> list[str]:
     """A field's dotted path, or the longest end of it that is a known name and is free."""
-    paths = [(*field.within, *field.keys) for field in fields]
-    parents = {path[:size] for path in paths for size in range(len(path))}
     names = []
-    for path in paths:
-        endings = [".".join(path[start:]) for start in range(len(path))]
+    for field in fields:
+        endings = [".".join(field.path[start:]) for start in range(len(field.path))]
         names.append(next((name for name in endings if simplify(name) in known), endings[0]))
     uses = Counter(names)
-    return [
-        # A key that is null on one line and an object on another is not a column.
-        f"{name} (object)" if path in parents else name if uses[name] == 1 else ".".join(path)
-        for name, path in zip(names, paths, strict=True)
-    ]
+    return [n if uses[n] == 1 else ".".join(f.path) for n, f in zip(names, fields, strict=True)]
 
 
 def _extract(text: pa.Array, fields: dict[int, _Field]) -> tuple[dict[int, pa.Array], Any]:
@@ -116,7 +122,7 @@ def _extract(text: pa.Array, fields: dict[int, _Field]) -> tuple[dict[int, pa.Ar
         if field.is_list:
             first = pc.list_element(found, 2 * index + 1)
             column = pc.if_else(pc.starts_with(column, "["), first, column)
-        columns[position] = column
+        columns[position] = pc.if_else(pc.starts_with(column, '{"'), None, column)
     return columns, to_numpy(found.is_valid())
 
 

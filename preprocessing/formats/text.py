@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from preprocessing import storage
@@ -39,6 +40,10 @@ def read_head(path: str, encoding: str) -> str:
     raise _long_line_error(path, 1)
 
 
+def count_lines(data: bytes, size: int = -1) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8, size) == ord("\n")))
+
+
 class TextFile:
     """The part of a format that deals in lines."""
 
@@ -53,10 +58,11 @@ class TextFile:
         return len(data) if last else data.rfind(b"\n") + 1
 
     def blocks(self, scratch: str, block_bytes: int) -> Iterator[Block]:
-        in_place = self.encoding == "utf-8" and not _codec(self.path)
+        in_place = self.encoding == "utf-8" and not compression(self.path)
         start, line, rest = self.first_byte, self.first_line, b""
         for chunk, last in _with_last(_chunks(self.path, self.encoding, block_bytes, start)):
-            data = (rest + chunk).replace(self.newline, b"\n")
+            data = rest + chunk
+            data = data if self.newline == b"\n" else data.replace(self.newline, b"\n")
             self._check_lengths(data, line)
             size = self.end_of_records(data, line, last)
             if size and in_place:
@@ -65,7 +71,7 @@ class TextFile:
                 copy = storage.join(scratch, uuid.uuid4().hex)
                 storage.write(copy, memoryview(data)[:size])
                 yield Block(copy, 0, size, line)
-            start, line, rest = start + size, line + data.count(b"\n", 0, size), data[size:]
+            start, line, rest = start + size, line + count_lines(data, size), data[size:]
 
     def load(self, block: Block) -> bytes:
         """A block as valid UTF-8 in which every line ends with a line feed alone."""
@@ -88,13 +94,13 @@ class TextFile:
             start = end + 1
 
 
-def _codec(path: str) -> str | None:
+def compression(path: str) -> str | None:
     return _CODECS.get(storage.read(path, size=3))
 
 
 def _chunks(path: str, encoding: str, size: int, skip: int = 0) -> Generator[bytes, None, None]:
     """The file's content as UTF-8."""
-    codec = _codec(path)
+    codec = compression(path)
     with storage.open_file(path) as file:
         stream = pa.CompressedInputStream(file, codec) if codec else file
         if encoding != "utf-8":

@@ -1,0 +1,89 @@
+"""A job server and separate worker processes write the dataset that a local run writes.
+
+Beam's own job service is always tried, and Prism if `prism` is on the PATH. Both listen on every
+interface, so they run in a network namespace that has only loopback.
+"""
+
+import fcntl
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from preprocessing.dataset import Dataset
+from preprocessing.errors import InputError
+from preprocessing.job import Sizes
+from tests.preprocessing.support import START, content, prepared, write_csv
+
+JOB_PORT, POOL_PORT = 8099, 50000
+MODULE = [sys.executable, "-m"]
+SERVERS = {
+    "job-service": [
+        *MODULE,
+        "apache_beam.runners.portability.local_job_service_main",
+        f"--port={JOB_PORT}",
+    ],
+    "prism": ["prism", f"--job_port={JOB_PORT}", "--serve_http=false"],
+}
+POOL = [*MODULE, "apache_beam.runners.worker.worker_pool_main", f"--service_port={POOL_PORT}"]
+OPTIONS = [
+    "--runner=PortableRunner",
+    f"--job_endpoint=localhost:{JOB_PORT}",
+    "--environment_type=EXTERNAL",
+    f"--environment_config=localhost:{POOL_PORT}",
+    "--sdk_location=container",
+]
+CORE = {"min_user_events": 5, "min_item_events": 5}
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_cluster_writes_the_local_dataset(tmp_path, server):
+    if not shutil.which(SERVERS[server][0]):
+        pytest.skip(f"{server} is not installed")
+    rows = [(f"u{n**2 % 3001}", f"i{n**3 % 7919}", START + n % 9973) for n in range(40_000)]
+    log = write_csv(tmp_path / "log.csv", [*rows, ("", "i", START), ("u", "i", 15), *rows[:9]])
+    items = write_csv(
+        tmp_path / "items.csv", [(f"i{n}", n % 9) for n in range(8000)], ("item", "category")
+    )
+    # The namespace of processes takes the servers and their workers with it when it ends.
+    isolated = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
+    command = [*isolated, *MODULE, "tests.preprocessing.test_cluster", server, tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=240)
+
+    remote = Dataset(tmp_path / "cluster")
+    assert remote.summary["shards"] == 4
+    assert content(remote) == content(prepared(log, beam=True, items=items, filter=CORE))
+
+
+def run_on_cluster(server, folder):
+    with socket.socket() as device:
+        # SIOCSIFFLAGS with IFF_UP, as `ip link set lo up` does.
+        fcntl.ioctl(device, 0x8914, struct.pack("16sH22x", b"lo", 1))
+    # The pool starts each worker as `python`.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    for command, port in [(SERVERS[server], JOB_PORT), (POOL, POOL_PORT)]:
+        subprocess.Popen(command)
+        while not is_listening(port):
+            time.sleep(0.1)
+    arguments = {"beam": OPTIONS, "items": folder / "items.csv", "sizes": Sizes(2**17, 2**14)}
+    prepared(folder / "log.csv", folder / "cluster", filter=CORE, **arguments)
+    with pytest.raises(InputError, match=r"^The filters leave none"):
+        prepared(
+            folder / "log.csv", folder / "none", filter={"min_user_events": 10**6}, **arguments
+        )
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+if __name__ == "__main__":
+    run_on_cluster(sys.argv[1], Path(sys.argv[2]))
