@@ -1,5 +1,6 @@
 """What a request may rule out, and the choice of the best that remain."""
 
+import math
 from typing import NamedTuple
 
 from keras import ops
@@ -8,6 +9,7 @@ from models.settings import PADDING, UNKNOWN
 from models.types import Tensor
 
 NEVER = float("-inf")
+_WORTH_BLOCKS = 2048
 
 
 class Filters(NamedTuple):
@@ -22,7 +24,7 @@ class Filters(NamedTuple):
 
         def restricted() -> Tensor:
             by_item = _allowed(self.allow_items, scores.shape[1])
-            by_intent = ops.take(_allowed(self.allow_intents, intent_count), item_intents, axis=1)
+            by_intent = spread(_allowed(self.allow_intents, intent_count), item_intents)
             return ops.where(ops.logical_and(by_item, by_intent), scores, NEVER)
 
         lists = ops.concatenate([self.allow_items, self.allow_intents], axis=1)
@@ -49,8 +51,35 @@ def exclude(scores: Tensor, items: Tensor) -> Tensor:
 
 def top_k(log_scores: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """Return the best items and their scores. A short list ends in padding, which scores 0."""
-    best, items = ops.top_k(log_scores, k)
+    best, items = largest(log_scores, k)
     return ranked(items, best)
+
+
+def largest(values: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what `ops.top_k` does, ties included, several times as fast on a CPU.
+
+    The k largest values of a row lie in the k blocks with the largest maxima, and a maximum is far
+    cheaper to find than a ranking.
+    """
+    width = values.shape[1]
+    if width is None or width < _WORTH_BLOCKS:
+        return ops.top_k(values, k)
+    size = 2 ** round(math.log2(width / 10) / 2)  # Both rankings are then as long, at k = 10.
+    count, rows = math.ceil(width / size), ops.shape(values)[0]
+    if width % size:
+        values = ops.concatenate([values, ops.full((rows, -width % size), NEVER)], axis=1)
+    blocks = ops.reshape(values, (-1, size))
+    maxima = ops.reshape(ops.max(blocks, axis=1), (-1, count))
+    taken = ops.minimum(k, count)
+    chosen = -ops.top_k(-ops.top_k(maxima, taken)[1], taken)[0]  # In order, for the sake of ties.
+    members = ops.take(blocks, chosen + _row_numbers(chosen) * count, axis=0)
+    best, places = ops.top_k(ops.reshape(members, (rows, taken * size)), k)
+    return best, pick(chosen, places // size) * size + places % size
+
+
+def spread(values: Tensor, columns: Tensor) -> Tensor:
+    """Return `values[:, columns]`. A CPU gathers rows many times as fast as columns."""
+    return ops.transpose(ops.take(ops.transpose(values), columns, axis=0))
 
 
 def ranked(items: Tensor, log_scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,12 +89,15 @@ def ranked(items: Tensor, log_scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def pick(values: Tensor, columns: Tensor) -> Tensor:
     """Return `take_along_axis(values, columns, 1)`, in a third of the operations."""
-    rows, width = ops.shape(values)
-    return ops.take(values, columns + ops.arange(rows, dtype="int32")[:, None] * width)
+    return ops.take(values, columns + _row_numbers(values) * ops.shape(values)[1])
+
+
+def _row_numbers(values: Tensor) -> Tensor:
+    return ops.arange(ops.shape(values)[0], dtype="int32")[:, None]
 
 
 def _put(table: Tensor, columns: Tensor, value: float) -> Tensor:
-    rows = ops.zeros_like(columns) + ops.arange(ops.shape(columns)[0], dtype="int32")[:, None]
+    rows = ops.zeros_like(columns) + _row_numbers(columns)
     places = ops.reshape(ops.stack([rows, columns], axis=-1), (-1, 2))
     return ops.scatter_update(table, places, ops.full_like(places[:, 0], value, table.dtype))
 

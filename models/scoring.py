@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from models.filters import NEVER, Filters, exclude, pick, ranked, top_k
+from models.filters import NEVER, Filters, exclude, largest, pick, ranked, spread, top_k
 from models.recommender import Recommender
 from models.settings import UNKNOWN
 from models.types import Query, Rows, Tensor
@@ -128,7 +128,7 @@ class Scorer(keras.layers.Layer):
         keys = self._rules(encoded, self.keys(encoded))
         if filters is not None:
             keys = filters.apply(keys, self.item_intents, self.model.intent_count)
-        best, items = ops.top_k(keys, ops.max(k))
+        best, items = largest(keys, ops.max(k))
         return ranked(items, ops.where(encoded.fallback[:, None], best, self.to_log_scores(best)))
 
     def top_intents(self, encoded: Encoded, k: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,23 +154,23 @@ class Scorer(keras.layers.Layer):
         if self.model.has_intent_head:
             coarse = ops.log_sigmoid(self.model.intent_logits(encoded.query))
             if items is None:
-                keys = _log_factor(keys) + ops.take(coarse, self.item_intents, axis=1)
+                keys = log_factor(keys) + spread(coarse, self.item_intents)
             else:
-                keys = _log_factor(keys) + pick(coarse, self.intents_of(items))
+                keys = log_factor(keys) + pick(coarse, self.intents_of(items))
         return keys + (self.log_known if items is None else ops.take(self.log_known, items, axis=0))
 
     def to_log_scores(self, keys: Tensor) -> Tensor:
-        return keys if self.model.has_intent_head else _log_factor(keys)
+        return keys if self.model.has_intent_head else log_factor(keys)
 
     def _rules(self, encoded: Encoded, learned: Tensor) -> Tensor:
         """Let popularity answer where it must, and rule out seen items."""
-        scores = ops.cond(
-            ops.any(encoded.fallback),
-            lambda: ops.where(encoded.fallback[:, None], self.log_popularity, learned),
-            lambda: learned,
-        )
+        rows = ops.nonzero(encoded.fallback)[0][:, None]
+        popular = ops.broadcast_to(self.log_popularity, (ops.shape(rows)[0], learned.shape[1]))
+        scores = ops.scatter_update(learned, rows, popular)
         return exclude(scores, encoded.history) if self.exclude_seen else scores
 
 
-def _log_factor(item_logits: Tensor) -> Tensor:
-    return ops.log_sigmoid(below_saturation(item_logits))
+def log_factor(logits: Tensor) -> Tensor:
+    """Return log σ(below_saturation(logits)), in half the time. Below −30 it is the logit."""
+    odds = ops.exp(-ops.clip(logits, -30.0, _KNEE)) / ops.maximum(logits - (_KNEE - 1), 1.0)
+    return ops.minimum(logits, -ops.log1p(odds))

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 from numpy.typing import NDArray
 
-from models.filters import NEVER, Filters, pick, ranked
+from models.filters import NEVER, Filters, largest, pick, ranked
 from models.scoring import Encoded, Scorer, constant
 from models.types import Tensor
 
@@ -38,7 +38,7 @@ class FastSearch:
     def candidates(self, encoded: Encoded) -> tuple[Tensor, int]:
         """Return [B, C] items that may be among the best, and how many may be repeats."""
         promise = ops.matmul(ops.cast(encoded.query["item"], "float32"), self.centres) + self.biases
-        members = ops.take(self.members, ops.top_k(promise, self.probes, sorted=False)[1], axis=0)
+        members = ops.take(self.members, largest(promise, self.probes)[1], axis=0)
         return ops.cast(ops.reshape(members, (-1, self.probes * members.shape[2])), "int32"), 0
 
     def shortlist(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
@@ -46,7 +46,7 @@ class FastSearch:
         items, repeats = self.candidates(encoded)
         seen = encoded.history if self.scorer.exclude_seen else encoded.history[:, :0]
         enough = ops.minimum(self.depth + repeats + ops.shape(seen)[1], ops.shape(items)[1])
-        keys, columns = ops.top_k(self.scorer.keys(encoded, items), enough)
+        keys, columns = largest(self.scorer.keys(encoded, items), enough)
         # In a stable sort by index, a seen or repeated candidate follows its twin.
         items = ops.concatenate([seen, pick(items, columns)], axis=1)
         keys = ops.concatenate([ops.full_like(seen, NEVER, "float32"), keys], axis=1)

@@ -52,7 +52,9 @@ async def _listening(
     async with AsyncExitStack() as stack:
         executor = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
         app = create_app(service, executor)
-        runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS)
+        runner = web.AppRunner(
+            app, access_log=None, auto_decompress=False, shutdown_timeout=_GRACE_SECONDS
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         server, port = create_server(service, executor), rest_port

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
-from models.scoring import NEVER, Scorer, below_saturation, exclude, top_k
+from models.scoring import NEVER, Scorer, below_saturation, exclude, log_factor, top_k
 from tests.serving.shop import ITEMS, NAMES, USERS, make_shop
 
 USER_ROWS = np.int32([2, 3, 1, 0])
@@ -49,6 +49,13 @@ def test_large_logits_keep_their_order_through_a_float32_sigmoid():
     scores = expit(below_saturation(np.float32([-30, 0, 7, 9, 17, 30, 100])).numpy())
     assert scores.dtype == np.float32
     assert (np.diff(scores) > 0).all()
+
+
+def test_the_fast_factor_is_the_plain_one():
+    logits = np.float32([NEVER, -1e4, *np.linspace(-40, 40, 801), 1e4])
+    expected = log_expit(below_saturation(logits).numpy().astype(float))
+    np.testing.assert_allclose(log_factor(logits), expected, rtol=1e-5)
+    assert np.isnan(log_factor(np.float32([np.nan]))).all()
 
 
 def test_a_short_list_ends_in_padding_that_scores_nothing():
