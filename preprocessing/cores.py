@@ -56,7 +56,9 @@ def trim_shard(task: tuple[Shard, str | None], job: Job) -> Iterator[Shard]:
     tally.filtered.update(
         rare_item=int((~events).sum()), rare_user=int((events & ~remaining).sum())
     )
-    yield histories.keep(remaining).save(Shard(shard.index, tally, files=shard.files), job)
+    yield histories.keep(remaining).save(
+        Shard(shard.index, tally, files=shard.files), "trimmed", job
+    )
 
 
 def _of_active_users(events: Array, lengths: Array, least: int) -> Array:

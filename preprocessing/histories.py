@@ -41,10 +41,11 @@ class Histories:
         lengths, items, times = (to_numpy(shard.column(n)) for n in ("lengths", "items", "times"))
         return cls(shard.column("user_ids"), lengths, shard.column("item_ids"), items, times)
 
-    def save(self, shard: Shard, job: Job) -> Shard:
+    def save(self, shard: Shard, step: str, job: Job) -> Shard:
         """Each array gets a file, since the steps that visit every shard need only one or two."""
         files = {
-            name: job.save(name, pa.table({name: value})) for name, value in vars(self).items()
+            name: job.save(f"{step}/{name}", pa.table({name: value}))
+            for name, value in vars(self).items()
         }
         span = (int(self.times.min()), int(self.times.max())) if len(self.times) else (0, 0)
         return Shard(shard.index, shard.tally, len(self.lengths), span, shard.files | files)

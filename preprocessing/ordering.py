@@ -54,20 +54,19 @@ def plan_shards(spills: list[Spill], job: Job) -> Iterator[Task]:
 
 
 def order_shard(task: Task, job: Job) -> Iterator[Shard]:
-    tally = Tally.total([task.shard.tally])
-    held, intents = task.schema.empty_table(), []
+    shard = Shard(task.shard.index, Tally.total([task.shard.tally]))
+    events, intents = task.schema.empty_table(), []
     limit = 2 * job.sizes.shard_events
     for piece in task.pieces:
-        events = _without_outliers(_load(piece, task.schema), piece.source, task, tally, job)
-        if "intent" in events.column_names:
-            intents.append(earliest_intents([events]))
-        held = pa.concat_tables([held, events])
-        if len(held) > limit:
+        loaded = _without_outliers(_load(piece, task.schema), piece.source, task, shard.tally, job)
+        events = pa.concat_tables([events, loaded])
+        if len(events) > limit:
             # Only robots make a shard this large. Capping them early bounds the memory.
-            held = held.take(_order(held, tally, job)[1])
-            limit = max(limit, 2 * len(held))
-    files = {"intents": job.save("intents", earliest_intents(intents))} if intents else {}
-    yield _order(held, tally, job)[0].save(Shard(task.shard.index, tally, files=files), job)
+            intents.append(earliest_intents([events]))
+            events = events.take(_order(events, shard.tally, job)[1])
+            limit = max(limit, 2 * len(events))
+    shard.files["intents"] = job.save("intents", earliest_intents([*intents, events]))
+    yield _order(events, shard.tally, job)[0].save(shard, "ordered", job)
 
 
 def _usual_times(spills: list[Spill], max_gap_years: float) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from preprocessing.dataset import REJECTED, Dataset
 from preprocessing.errors import InputError
 from preprocessing.job import Sizes
 from preprocessing.planning import plan
-from preprocessing.runner import parse_options, quiet_beam, run
+from preprocessing.runner import load_beam, quiet_beam, run
 from preprocessing.settings import Settings
 from preprocessing.sources import find_files
 from preprocessing.staging import staged
@@ -44,7 +44,7 @@ def prepare(
     # Workers unpickle the settings, and should not need the module of a caller's subclass.
     settings = Settings(**{name: getattr(settings, name) for name in Settings.model_fields})
     with quiet_beam():
-        options = parse_options(beam_options)
+        options = load_beam(beam_options)
         catalogues = find_files([items] if items else [])
         files = find_files(logs, exclude=[items] if items else [])
         with staged(out) as folders:
@@ -53,7 +53,8 @@ def prepare(
             )
             job = plan(files, catalogues, settings, sizes or Sizes(), folders, report)
             run([file.path for file in files], job, options, report)
-    summary = Dataset(out).summary
+            # Before the earlier dataset is replaced: a runner can return without having run.
+            summary = Dataset(job.out).summary
     report(f"Kept {summary['rows_kept']:,} of {summary['rows_read']:,} rows")
     if rejected := sum(summary["rejected"].values()):
         report(f"Rejected {rejected:,}: see {storage.join(out, REJECTED)}")

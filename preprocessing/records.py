@@ -1,7 +1,6 @@
 """TFRecord files of `tf.train.Example`, built a whole column at a time and without TensorFlow."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cache
 from typing import BinaryIO
 
 import google_crc32c
@@ -12,15 +11,15 @@ import pyarrow.compute as pc
 from preprocessing.arrays import Array, encode, offsets, to_numpy
 
 _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
+# Payloads below this size look their heads up in a table.
+_SHORT = 2**12
 
 
 def varints(values: Array) -> pa.Array:
     """Each integer in protobuf's encoding."""
     low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
     if high - low < len(values) // 2:
-        return varints(np.arange(low, high + 1)).take(
-            values - low,
-        )
+        return varints(np.arange(low, high + 1)).take(values - low)
     unsigned = values.astype(np.int64, copy=False).view(np.uint64)
     sizes = np.searchsorted(_VARINT_LIMITS, unsigned, "right").astype(np.uint8) + 1
     width = int(sizes.max(initial=1))
@@ -49,31 +48,31 @@ def write_examples(file: BinaryIO, features: dict[str, pa.Array]) -> int:
     for name, values in features.items():
         # Features.feature { key, value: Feature.int64_list { Int64List.value } }
         key = b"\x0a" + bytes([len(name)]) + name.encode() + b"\x12"
-        parts += [_by_size(partial(_nest, [b"\x0a", b"\x1a", key, b"\x0a"]), values), values]
-    examples = _join(_by_size(partial(_nest, [b"\x0a"]), *parts), *parts)
-    framed = _join(_by_size(_frame, examples), examples, _checksums(examples))
+        parts += [_heads((b"\x0a", b"\x1a", key, b"\x0a"), _sizes(values)), values]
+    examples = _join(_heads((b"\x0a",), np.sum([_sizes(part) for part in parts], axis=0)), *parts)
+    codes, sizes = encode(pc.binary_length(examples))
+    lengths = _fixed(to_numpy(sizes).astype("<u8"))
+    framed = _join(_join(lengths, _checksums(lengths)).take(codes), examples, _checksums(examples))
     size = int(_sizes(framed).sum())
     file.write(memoryview(framed.buffers()[2])[:size] if size else b"")
     return size
 
 
-def _by_size(prefix: Callable[[Array], pa.Array], *parts: pa.Array) -> pa.Array:
-    """Each row's prefix, worked out once for each size that the rows have."""
-    codes, distinct = encode(pa.array(sum(map(_sizes, parts))))
-    return prefix(to_numpy(distinct)).take(codes)
+def _heads(tags: tuple[bytes, ...], sizes: Array) -> pa.Array:
+    return _short_heads(tags).take(sizes) if sizes.max(initial=0) < _SHORT else _nest(tags, sizes)
 
 
-def _nest(tags: list[bytes], sizes: Array) -> pa.Array:
+@cache
+def _short_heads(tags: tuple[bytes, ...]) -> pa.Array:
+    return _nest(tags, np.arange(_SHORT))
+
+
+def _nest(tags: tuple[bytes, ...], sizes: Array) -> pa.Array:
     """What precedes payloads of these sizes inside nested fields, innermost tag first."""
     head = pa.repeat(_scalar(b""), len(sizes))
     for tag in tags:
         head = _join(_scalar(tag), varints(sizes + _sizes(head)), head)
     return head
-
-
-def _frame(sizes: Array) -> pa.Array:
-    lengths = _fixed(sizes.astype("<u8"))
-    return _join(lengths, _checksums(lengths))
 
 
 def _sizes(values: pa.Array) -> Array:

@@ -1,11 +1,12 @@
 """Running the graph, here or on a cluster."""
 
-import io
+import gc
+import importlib
 import logging
-import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from typing import Any
 
 from preprocessing import storage
@@ -13,51 +14,22 @@ from preprocessing.errors import InputError
 from preprocessing.job import Job
 
 _PROGRESS_SECONDS = 3.0
-_MAX_LOCAL_WORKERS = 8
 
 
-def parse_options(arguments: Sequence[str]) -> Any:
-    """Beam's options, checked and passed on to its file systems. None if there are none."""
-    if not arguments:
-        return None
-    from apache_beam.io.filesystems import FileSystems
-    from apache_beam.runners import create_runner
+def load_beam(arguments: Sequence[str]) -> Any:
+    """Imports Beam, and returns its options."""
+    if "apache_beam" not in sys.modules:
+        # The import makes objects that live for good. Collecting among them costs half a second,
+        # during the import and again at exit.
+        gc.disable()
+        try:
+            importlib.import_module("apache_beam")
+        finally:
+            gc.freeze()
+            gc.enable()
+    from preprocessing.options import parse_options
 
-    try:
-        with redirect_stderr(io.StringIO()) as complaint:
-            options = _with_defaults(arguments)
-            given = options.get_all_options()
-        create_runner(given["runner"])
-    except SystemExit:
-        cause = complaint.getvalue().rpartition("error: ")[2].strip()
-        raise InputError(f"Beam refuses its options: {cause}.") from None
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Beam refuses its options: {error}") from None
-    if given["direct_running_mode"] != "in_memory":
-        raise InputError(
-            "--direct_running_mode opens unprotected ports on every network interface. "
-            "Leave it out: a local run already uses the machine's cores."
-        )
-    # A cluster's runner has options that only its job server knows.
-    unknown = options.get_all_options(retain_unknown_options=True).keys() - given.keys()
-    if unknown and given["runner"] == "FnApiRunner":
-        raise InputError(f"--{min(unknown)} is not an option of Beam. Check its spelling.")
-    FileSystems.set_options(options)
-    return options
-
-
-def _with_defaults(arguments: Sequence[str]) -> Any:
-    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
-
-    # `DirectRunner` would download a binary. `FnApiRunner` runs threads and opens no port, and
-    # threads scale since Arrow and NumPy release the GIL.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(cores or 1, _MAX_LOCAL_WORKERS)
-    options = PipelineOptions([f"--direct_num_workers={workers}", *arguments])
-    standard = options.view_as(StandardOptions)
-    if (standard.runner or "direct").lower().removesuffix("runner") == "direct":
-        standard.runner = "FnApiRunner"
-    return options
+    return parse_options(arguments)
 
 
 def run(files: list[str], job: Job, options: Any, report: Callable[[str], None]) -> None:
@@ -65,11 +37,15 @@ def run(files: list[str], job: Job, options: Any, report: Callable[[str], None])
 
     from preprocessing.graph import build
 
+    runner = options.view_as(beam.options.pipeline_options.StandardOptions).runner
+    local = [path for path in (*files, job.out) if not storage.is_url(path)]
+    if local and "dataflow" in runner.lower():
+        raise InputError(
+            "Dataflow's workers cannot reach this machine's files. "
+            "Give the log and the output folder as gs:// URLs."
+        )
     try:
-        with (
-            _progress(job, report),
-            beam.Pipeline(options=options or _with_defaults([])) as pipeline,
-        ):
+        with _progress(job, report), beam.Pipeline(options=options) as pipeline:
             build(pipeline, files, job)
     except Exception:
         folder = storage.join(job.scratch, "errors")
@@ -113,8 +89,11 @@ def _describe(job: Job) -> str:
     def count(step: str) -> int:
         return len(storage.files_under(storage.join(job.scratch, step)))
 
+    shards = count("ordered/times")
     if written := count("counts"):
-        return f"Wrote {written} shards"
-    if ordered := count("times"):
-        return f"Ordered {ordered} shards"
-    return f"Read {count('events')} blocks"
+        return f"Writing records: {written} of {shards} shards"
+    if shards:
+        return f"Ordering histories: {shards} shards so far"
+    if blocks := count("events"):
+        return f"Reading: {blocks} blocks of {job.sizes.block_bytes / 1e6:.0f} MB so far"
+    return "Cutting the log into blocks"

@@ -38,7 +38,7 @@ def build_vocabulary(shards: list[Shard], job: Job) -> Vocabulary:
 
     # The catalogue's word comes before any event's.
     claims = catalogue.append_column("time", pa.repeat(np.iinfo(np.int64).min, len(catalogue)))
-    from_log = (load(shard.files["intents"]) for shard in shards if "intents" in shard.files)
+    from_log = (load(shard.files["intents"]) for shard in shards)
     claims = earliest_intents(chain([claims], from_log))
     claims = claims.filter(pc.is_in(claims["item"], ids))
     names = _first(claims, "intent", ids)
@@ -75,7 +75,7 @@ def earliest_intents(tables: Iterable[pa.Table]) -> pa.Table:
     An item takes its earliest intent, which later events cannot change.
     """
     held = pa.schema({"item": pa.string(), "intent": pa.string(), "time": pa.int64()}).empty_table()
-    for table in tables:
+    for table in (table for table in tables if "intent" in table.column_names):
         table = table.select(held.column_names).drop_null()
         pairs = pa.concat_tables([held, table]).group_by(["item", "intent"], use_threads=False)
         held = pairs.aggregate([("time", "min")]).rename_columns({"time_min": "time"})

@@ -43,7 +43,7 @@ def find_table(head: str, spelling: Spelling) -> Table:
     if not spelling.delimiter and _is_spaced(top, delimiter):
         return find_table(head, spelling._replace(delimiter=f"{delimiter} "))
     rows = tables[delimiter]
-    if spelling.by_position and (_recognised(top, spelling) < 2 or _is_data(top, top)):
+    if spelling.by_position and (not _recognised(top, spelling) or _has_number(top)):
         delimiter, top = _find_first_row(tables)
         return Table(delimiter, top.fields, False, lines[: top.start])
 
@@ -107,8 +107,11 @@ def _recognised(row: _Row, spelling: Spelling) -> int:
 def _is_data(row: _Row, header: _Row) -> bool:
     """Every event has two ids, and a time or an order, which begins with a digit."""
     filled = [field.strip() for field in row.fields if field.strip()]
-    numeric = any(re.match(r"\d[\d.:/ TZ-]*$|\d{4}-", field) for field in filled)
-    return len(row.fields) == len(header.fields) and len(filled) >= 3 and numeric
+    return len(row.fields) == len(header.fields) and len(filled) >= 3 and _has_number(row)
+
+
+def _has_number(row: _Row) -> bool:
+    return any(re.match(r"\s*(\d[\d.:/ TZ-]*$|\d{4}-)", field) for field in row.fields)
 
 
 def _is_spaced(row: _Row, delimiter: str) -> bool:

@@ -3,11 +3,16 @@
 import csv
 import gzip
 import json
+import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from preprocessing.errors import InputError
 from preprocessing.job import Sizes
@@ -166,6 +171,24 @@ def test_rejects_name_their_line_after_quoted_line_breaks(tmp_path):
         file.write(f'u1,i1,{START},"cut o')
     found = [(row["line"], row["reason"]) for row in rejects(prepared(path, sizes=SMALL))]
     assert found == [(1002, "no_user"), (1202, "cut_off_line")]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from([CLEAN[:600], JSON[:1800], SPELLINGS["quoted line breaks"][:1500]]),
+    st.lists(st.tuples(st.integers(0, 1800), st.sampled_from('"\n\r,{[\\ 9-\0é')), max_size=4),
+    st.integers(60, 2000),
+)
+def test_a_damaged_file_gives_a_message_or_a_full_account(text, damage, block_bytes):
+    for place, character in damage:
+        text = text[: place % len(text)] + character + text[place % len(text) :]
+    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
+        Path(folder, "log").write_bytes(text.encode())
+        sizes = Sizes(block_bytes)
+        dataset = prepared(Path(folder, "log"), input={"max_rejected_share": 1}, sizes=sizes)
+        summary = dataset.summary
+        dropped = len(rejects(dataset)) + sum(summary["filtered"].values())
+        assert summary["rows_read"] == summary["rows_kept"] + dropped
 
 
 FAULTS = {
