@@ -17,7 +17,8 @@ CELL_SIZE = 64
 MIN_HISTORIES = 200
 MAX_SHARE = 0.1  # Of the catalogue. Beyond it, gathering candidates costs as much as exact search.
 _CELLS_IN_CLUSTER = 8
-_OPTIMISM = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0)
+_MIN_PROBES = 32  # These cost little, and leave a margin for histories unlike the sample.
+_OPTIMISM = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)  # Radii to add to a cell's mean logit.
 _BLOCK = 2**24  # Scores held at once.
 
 
@@ -65,7 +66,8 @@ def _tune(
         return int(np.quantile(ranks[best != PADDING], recall, method="higher"))
 
     probes, optimism = min((probes_needed(optimism), optimism) for optimism in _OPTIMISM)
-    probes = max(min(probes, int(len(known) * MAX_SHARE / CELL_SIZE)), math.ceil(depth / CELL_SIZE))
+    probes = max(probes, _MIN_PROBES, 2 * math.ceil(depth / CELL_SIZE))
+    probes = min(probes, math.ceil(len(known) * MAX_SHARE / CELL_SIZE))
     return FastSearch(scorer, cells._replace(biases=cells.biases + optimism * radii), probes, depth)
 
 
@@ -77,46 +79,52 @@ def _build_cells(
     extended = np.column_stack([queries, np.ones(len(queries))])
     spreads, axes = np.linalg.eigh(extended.T @ extended / len(queries))
     transform = (axes * np.sqrt(spreads.clip(0))).astype(np.float32)
-    points = vectors[known] @ transform[:-1] + biases[known, None] * transform[-1]
-    clusters, distances = _k_means(points, math.ceil(len(known) / CELL_SIZE / _CELLS_IN_CLUSTER))
-    # Outliers share cells, which leaves the other cells tight.
-    order = np.lexsort((-distances, clusters))
-    groups = np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1)
-    parts = [
-        group[at : at + CELL_SIZE] for group in groups for at in range(0, len(group), CELL_SIZE)
-    ]
+    points = vectors @ transform[:-1] + biases[:, None] * transform[-1]
+    clusters = _k_means(points[known], math.ceil(len(known) / CELL_SIZE / _CELLS_IN_CLUSTER))
+    order = np.argsort(clusters, kind="stable")
+    groups = np.split(known[order], np.flatnonzero(np.diff(clusters[order])) + 1)
+    parts = [part for group in groups for part in _bisect(group, points)]
     members = np.full((len(parts), CELL_SIZE), PADDING, np.int32)
     for cell, part in zip(members, parts, strict=True):
-        cell[: len(part)] = known[part]
+        cell[: len(part)] = part
     centres, offsets = (
-        np.stack([values[known[part]].mean(axis=0) for part in parts])
-        for values in (vectors, biases)
+        np.stack([x[part].mean(axis=0) for part in parts]) for x in (vectors, biases)
     )
-    middles = centres @ transform[:-1] + offsets[:, None] * transform[-1]
-    radii = [
-        np.square(points[p] - m).sum(axis=1).max() for p, m in zip(parts, middles, strict=True)
-    ]
-    return Cells(members, centres, offsets), np.sqrt(radii)
+    radii = [np.linalg.norm(points[p] - points[p].mean(axis=0), axis=1).max() for p in parts]
+    return Cells(members, centres, offsets), np.array(radii)
 
 
-def _k_means(points: Array, count: int, rounds: int = 6) -> tuple[Array, Array]:
-    """Return each point's cluster, and its squared distance from that cluster's centre."""
-    generator = np.random.default_rng(0)
-    sample = points[generator.permutation(len(points))[: 64 * count]]
+def _bisect(items: Array, points: Array) -> list[Array]:
+    """Halve items across the direction in which they differ most, until each part fits a cell."""
+    if len(items) <= CELL_SIZE:
+        return [items]
+    offsets = points[items] - points[items].mean(axis=0)
+    farthest = offsets[np.square(offsets).sum(axis=1).argmax()]
+    items = items[np.argsort(-offsets @ (offsets @ farthest @ offsets))]
+    half = math.ceil(len(items) / CELL_SIZE) // 2 * CELL_SIZE
+    return _bisect(items[:half], points) + _bisect(items[half:], points)
+
+
+def _k_means(points: Array, count: int, rounds: int = 6) -> Array:
+    """Return each point's cluster."""
+    sample = points[np.random.default_rng(0).permutation(len(points))[: 64 * count]]
     centres = sample[:count].copy()
     for _ in range(rounds):
         clusters = _nearest(sample, centres)
         sizes = np.bincount(clusters, minlength=count)[:, None]
         sums = ops.convert_to_numpy(ops.segment_sum(sample, clusters, count))
         np.divide(sums, sizes, out=centres, where=sizes > 0)
-    clusters = _nearest(points, centres)
-    return clusters, np.square(points - centres[clusters]).sum(axis=1)
+    return _nearest(points, centres)
 
 
 def _nearest(points: Array, centres: Array) -> Array:
-    halves = np.square(centres).sum(axis=1) / 2
-    blocks = np.array_split(points, math.ceil(len(points) / 1024))
-    return np.concatenate([(block @ centres.T - halves).argmax(axis=1) for block in blocks])
+    """Return the centre with the highest point · centre − |centre|² / 2, for each point."""
+    weights = np.vstack([centres.T, -np.square(centres).sum(axis=1) / 2])
+    nearest = []
+    for block in np.array_split(points, math.ceil(len(points) / 2048)):
+        closeness = ops.matmul(np.pad(block, ((0, 0), (0, 1)), constant_values=1), weights)
+        nearest.append(np.asarray(closeness).argmax(axis=1))
+    return np.concatenate(nearest)
 
 
 def _batches(encoded: Encoded, rows: Array, items: int) -> list[Encoded]:

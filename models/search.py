@@ -66,7 +66,7 @@ class FastSearch:
         keys, columns = ops.top_k(ops.pad(keys, ((0, 0), (0, width)), constant_values=NEVER), width)
         items = pick(items, ops.minimum(columns, self.depth - 1))
         found = ranked(items, self.scorer.to_log_scores(keys))
-        redo = ops.logical_or(short, encoded.fallback)
+        redo = ops.logical_and(ops.logical_or(short, encoded.fallback), k > 0)
 
         def with_exact_rows() -> tuple[Tensor, Tensor]:
             rows = ops.cast(ops.nonzero(redo)[0], "int32")

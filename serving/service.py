@@ -72,7 +72,7 @@ class Service:
 
     def refresh(self) -> None:
         """Look at the folder again. A broken version is tried anew when its files change."""
-        broken = {}
+        broken: dict[int, tuple[object, str]] = {}
         for number, folder in list_versions(self._base_path).items():
             stamp = number, _stamp(folder)
             if stamp == self._live_stamp:

@@ -180,7 +180,11 @@ def load_library() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     package = importlib.util.find_spec("tensorflow")
     assert package is not None
-    api = ctypes.CDLL(str(min(Path(str(package.origin)).parent.glob("libtensorflow_cc.*"))))
+    path = str(min(Path(str(package.origin)).parent.glob("libtensorflow_cc.*")))
+    # Only the slow calls let go of the interpreter's lock: a busy thread would keep it for 5 ms.
+    api, unlocking = ctypes.PyDLL(path), ctypes.CDLL(path)
+    for name in ("CloseSession", "DeleteSession", "LoadSessionFromSavedModel", "SessionRun"):
+        setattr(api, f"TF_{name}", getattr(unlocking, f"TF_{name}"))
     pointer, run = c_void_p, [c_void_p, c_void_p, c_int]
     prototypes: dict[str, list[Any]] = {  # The result, then the arguments.
         "AllocateTensor": [pointer, c_int, pointer, c_int, c_size_t],
@@ -211,5 +215,7 @@ def load_library() -> Any:
 
 def unfiltered(users: Any, histories: Any, k: int) -> dict[str, Any]:
     """Return the inputs of `recommend` for rows that have no filters."""
-    filters = dict.fromkeys(("exclude", "allow_items", "allow_intents"), [[]] * len(users))
+    filters: dict[str, Any] = dict.fromkeys(
+        ("exclude", "allow_items", "allow_intents"), [[]] * len(users)
+    )
     return {"user": users, "history": histories, "k": [k] * len(users), **filters}

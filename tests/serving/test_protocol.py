@@ -6,6 +6,9 @@ For the latter, see "Testing against TF Serving" in docs/deployment.md.
 import base64
 import json
 import os
+import re
+import shlex
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -237,3 +240,20 @@ def test_the_client_recommends_in_order_and_splits_large_batches(server, shop):
         client.recommend(["007", "7"])
     with pytest.raises(ServingError, match="400"):
         client.recommend([[7]])
+
+
+def test_the_examples_in_the_docs_work(server, shop, capsys):
+    page = Path(__file__).parents[2].joinpath("docs/deployment.md").read_text(encoding="utf-8")
+    page = page.replace("http://127.0.0.1:8501", server.rest).replace("127.0.0.1:8500", server.grpc)
+    answers = []
+    for command in re.findall(r"```sh\n(curl .*?)```", page, re.S):
+        _, _, url, *data = shlex.split(command.replace("\\\n", ""))
+        answers.append(call(server, data[1].encode() if data else None, url[len(server.rest) :]))
+    assert [status for status, _ in answers] == [200] * 4
+    best = shop.recommend("", ["007", "7"])[0]
+    assert answers[0][1]["predictions"][0]["items"] == best
+    for code in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(code, {})
+    printed = capsys.readouterr().out
+    assert str([item.encode() for item in best]) in printed
+    assert str(shop.similar("007", 5)[0]) in printed
