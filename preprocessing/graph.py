@@ -10,9 +10,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from preprocessing import storage
 from preprocessing.cores import find_rare_items, trim_shard
-from preprocessing.errors import InputError
+from preprocessing.failures import supervised
 from preprocessing.finishing import finish
 from preprocessing.job import Job
 from preprocessing.ordering import order_shard, plan_shards
@@ -70,12 +69,6 @@ class _Run(beam.DoFn):
 
     def process(self, group: tuple[str, Iterable[Any]]) -> Iterator[tuple[str, Any]]:
         key, values = group[0], list(group[1])
-        try:
-            for index, result in enumerate(
-                self.step(values if self.together else values[0], self.job)
-            ):
-                yield f"{key}/{index}", result
-        except InputError as error:
-            # Runners wrap exceptions, each in its own way, so the message travels as a file.
-            storage.write(self.job.new_file("errors"), str(error).encode())
-            raise
+        results = self.step(values if self.together else values[0], self.job)
+        for index, result in enumerate(supervised(results, self.job)):
+            yield f"{key}/{index}", result

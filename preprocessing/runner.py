@@ -11,6 +11,7 @@ from typing import Any
 
 from preprocessing import storage
 from preprocessing.errors import InputError
+from preprocessing.failures import supervising
 from preprocessing.job import Job
 
 _PROGRESS_SECONDS = 3.0
@@ -44,14 +45,8 @@ def run(files: list[str], job: Job, options: Any, report: Callable[[str], None])
             "Dataflow's workers cannot reach this machine's files. "
             "Give the log and the output folder as gs:// URLs."
         )
-    try:
-        with _progress(job, report), beam.Pipeline(options=options) as pipeline:
-            build(pipeline, files, job)
-    except Exception:
-        folder = storage.join(job.scratch, "errors")
-        if messages := [storage.read(storage.join(folder, n)) for n in storage.files_under(folder)]:
-            raise InputError(min(messages).decode()) from None
-        raise
+    with supervising(job), _progress(job, report), beam.Pipeline(options=options) as pipeline:
+        build(pipeline, files, job)
 
 
 @contextmanager

@@ -62,6 +62,8 @@ def detect_format(columns: Iterable[pa.Array], form: str | None, path: str) -> s
         text = as_text(column)
         day_first = matches(text, r"^(1[3-9]|[23]\d)[-/.] ?(0?\d|1[0-2])[-/.]")
         month_first = matches(text, r"^(0?\d|1[0-2])[-/.] ?(1[3-9]|[23]\d)[-/.]")
+        if day_first.sum() > month_first.sum():
+            _check_year_is_last(text.filter(matches(text, _YEAR_LAST)), path)
         if day_first.any() or month_first.any():
             return "day-first" if day_first.sum() > month_first.sum() else "month-first"
         example = example or text.filter(matches(text, _YEAR_LAST))[0].as_py()
@@ -75,6 +77,16 @@ def detect_format(columns: Iterable[pa.Array], form: str | None, path: str) -> s
 
 def format_time(microseconds: int) -> str:
     return f"{np.datetime64(microseconds, 'us')}Z".replace(".000000", "")
+
+
+def _check_year_is_last(dates: pa.Array, path: str) -> None:
+    """In 24-03-07 the year may come first. Days take more values than years do."""
+    ends = pc.extract_regex(dates, r"^(?P<first>\d\d)\D+\d+\D+(?P<last>[0-3]\d)\b")
+    if not ends.null_count and len(ends.field(0).unique()) <= len(ends.field(1).unique()):
+        raise InputError(
+            f"In {path}, {dates[0].as_py()!r} could have the day or the year first. Set "
+            'input.time_format to day-first, or to a pattern such as "%y-%m-%d %H:%M".'
+        )
 
 
 def _numeric_format(text: pa.Array, path: str) -> str | None:

@@ -81,6 +81,14 @@ def test_a_workers_error_arrives_as_itself_and_spares_the_earlier_dataset(log):
     assert os.listdir(log.parent / "run") == ["dataset"]
 
 
+def test_no_worker_writes_on_after_another_has_failed(tmp_path):
+    log = write_csv(tmp_path / "log.csv", [*ROWS * 30, ("u" * 300, "i", 1), *ROWS * 10])
+    for _ in range(2):
+        with pytest.raises(InputError, match="line 18002: the user id is longer"):
+            prepared(log, beam=["--direct_num_workers=4"], sizes=Sizes(block_bytes=4000))
+        assert os.listdir(tmp_path) == ["log.csv"]
+
+
 @pytest.mark.parametrize("name", ["notes.txt", "summary.json", "items.parquet"])
 def test_other_files_are_not_overwritten(log, tmp_path, name):
     (tmp_path / "out").mkdir()

@@ -89,6 +89,7 @@ def test_a_format_setting(text, form, expected):
     ("text", "form", "message"),
     [
         ("01/02/2024", None, "day-first or month-first"),
+        ("24-03-07 10:00", None, "day or the year first"),
         ("45244.5", None, "excel or s"),
         ("1", "dd/mm", "is unknown"),
         ("1", "%Q", "not a valid pattern"),
@@ -97,6 +98,10 @@ def test_a_format_setting(text, form, expected):
 def test_what_cannot_be_told_is_refused(text, form, message):
     with pytest.raises(InputError, match=message):
         read([text], form)
+
+
+def test_short_years_come_last_when_the_days_vary():
+    assert read(["14/11/23", "15/11/23"]) == [MIDNIGHT, MIDNIGHT + 86_400_000_000]
 
 
 def test_the_zone_applies_only_to_times_that_name_none():

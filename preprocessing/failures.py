@@ -1,0 +1,67 @@
+"""How a failure reaches the caller and the other workers: through files, on every runner.
+
+Runners wrap exceptions, each in its own way, and the local one returns at the first failure while
+its other threads go on writing.
+"""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from preprocessing import storage
+from preprocessing.errors import InputError
+from preprocessing.job import Job
+
+Result = TypeVar("Result")
+# The tasks that are at work in this process, as (scratch folder, thread).
+_working: set[tuple[str, int]] = set()
+
+
+@contextmanager
+def supervising(job: Job) -> Iterator[None]:
+    """Surrounds the pipeline. If it fails, stops the tasks and raises a worker's `InputError`."""
+    storage.write(_flag(job), b"")
+    try:
+        yield
+    except BaseException:
+        _stop(job)
+        while any(scratch == job.scratch for scratch, _ in _working.copy()):
+            time.sleep(0.02)
+        folder = storage.join(job.scratch, "errors")
+        if messages := [storage.read(storage.join(folder, n)) for n in storage.files_under(folder)]:
+            raise InputError(min(messages).decode()) from None
+        raise
+
+
+def supervised(results: Iterable[Result], job: Job) -> Iterator[Result]:
+    """Runs a task, which is a generator, for as long as the run goes on."""
+    _working.add(task := (job.scratch, threading.get_ident()))
+    try:
+        _check(job)
+        for result in results:
+            yield result
+            _check(job)
+    except InputError as error:
+        storage.write(job.new_file("errors"), str(error).encode())
+        _stop(job)
+        raise
+    finally:
+        _working.discard(task)
+
+
+def _flag(job: Job) -> str:
+    return storage.join(job.scratch, "running", "flag")
+
+
+def _stop(job: Job) -> None:
+    storage.remove_folder(storage.join(job.scratch, "running"))
+
+
+def _check(job: Job) -> None:
+    if not storage.exists(_flag(job)):
+        raise RuntimeError(
+            f"The run has stopped, or this worker cannot reach {job.scratch}. On a cluster, the "
+            "output must be on storage that all workers share."
+        )
