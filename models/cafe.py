@@ -9,7 +9,7 @@ from models.dropout import fork
 from models.encoder import Encoder
 from models.recommender import Recommender
 from models.settings import ModelSettings, Sizes
-from models.table import Table
+from models.table import ItemTable, Table
 from models.types import Candidates, Query, Rows, Task, Tensor
 
 
@@ -21,7 +21,7 @@ class CaFe(Recommender):
 
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(settings, sizes, **kwargs)
-        self.output_items = Table(sizes.items, settings.width, deviation=0.02)  # E^v
+        self.output_items = ItemTable(sizes, settings.width, deviation=0.02)  # E^v
         self.intents = Table(sizes.intents, settings.width, deviation=0.02)  # E^c
         self.item_encoder = Encoder(settings, settings.blocks, settings.locality)
         self.intent_encoder = Encoder(settings, settings.intent_blocks, locality=False)

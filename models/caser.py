@@ -9,7 +9,7 @@ from keras import ops
 from models.dropout import dropout, fork, keep_mask
 from models.recommender import Recommender
 from models.settings import PADDING, UNKNOWN, ModelSettings, Sizes
-from models.table import Table
+from models.table import ItemTable, Table
 from models.types import Query, Rows, Tensor
 
 
@@ -22,9 +22,9 @@ class Caser(Recommender):
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(settings, sizes, **kwargs)
         width = settings.width
-        self.input_items = Table(sizes.items, width, deviation=1 / width)  # Q
+        self.input_items = ItemTable(sizes, width, deviation=1 / width)  # Q
         self.users = Table(sizes.users, width, deviation=1 / width)  # P
-        self.output_items = Table(sizes.items, 2 * width, deviation=1 / (2 * width))  # W′
+        self.output_items = ItemTable(sizes, 2 * width, deviation=1 / (2 * width))  # W′
         self.item_biases = Table(sizes.items, 1, deviation=0.0)  # b′
         self.horizontal = [
             keras.layers.Dense(settings.horizontal_filters) for _ in range(settings.max_length)

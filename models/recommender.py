@@ -4,11 +4,13 @@ import pkgutil
 from typing import Any, Self
 
 import keras
+import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
 from models.objectives import OBJECTIVES
 from models.settings import MODELS, ModelSettings, Sizes
-from models.table import Table
+from models.table import ItemTable, Table
 from models.types import Query, Rows, Task, Tensor
 
 # Softmax logits are large, and σ of a large logit is 1. Shifted this far down, σ(r) ≈ exp(r).
@@ -30,7 +32,7 @@ class Recommender(keras.Model):
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.settings = settings
-        self.user_count, self.item_count, self.intent_count = sizes
+        self.user_count, self.item_count, self.intent_count, self.attribute_counts = sizes
         self.objective = OBJECTIVES[settings.loss]
         self.offset = 0.0 if settings.loss == "binary" else SOFTMAX_OFFSET
 
@@ -61,18 +63,38 @@ class Recommender(keras.Model):
     @property
     def tables(self) -> list[keras.Variable]:
         """The weights with a row for each id, of which a step touches only a few."""
-        return [layer.rows for layer in self.layers if isinstance(layer, Table)]
+        return [t for layer in self.layers if isinstance(layer, Table) for t in layer.tables]
+
+    def set_attributes(self, attributes: NDArray[Any], trained: NDArray[np.bool_]) -> None:
+        """Say which [items, kinds] attributes items have. Untrained items start from those alone."""
+        starts = np.cumsum([0, *self.attribute_counts])[:-1]
+        for layer in self.layers:
+            if isinstance(layer, ItemTable) and layer.kinds:
+                layer.attributes.assign(attributes + starts)
+                layer.rows.assign(layer.rows.numpy() * trained[:, None])
+
+    def plain(self) -> Self:
+        """Return a new model like this one, in which each item has just one row."""
+        config = self.get_config()
+        return self.from_config(config | {"sizes": config["sizes"][:3]})
+
+    def plain_weights(self) -> list[NDArray[Any]]:
+        """Return the weights with which the `plain` model scores as this one does."""
+        weights = {id(weight): weight for weight in self.weights}
+        for layer in self.layers:
+            if isinstance(layer, ItemTable) and layer.kinds:
+                del weights[id(layer.attributes)], weights[id(layer.attribute_rows)]
+                weights[id(layer.rows)] = layer()
+        return [ops.convert_to_numpy(weight) for weight in weights.values()]
 
     def build(self, input_shape: Any = None) -> None:
         """Create every weight, by encoding one short history."""
-        row, query = (
-            ops.zeros((1, min(2, self.settings.max_length)), "int32"),
-            ops.zeros((1,), "int32"),
-        )
+        row = ops.zeros((1, min(2, self.settings.max_length)), "int32")
+        query = row[:, 0]
         self.encode(Rows(items=row, intents=row, positions=row, slots=query, users=query), None)
 
     def get_config(self) -> dict[str, Any]:
-        sizes = [self.user_count, self.item_count, self.intent_count]
+        sizes = [self.user_count, self.item_count, self.intent_count, [*self.attribute_counts]]
         return {"settings": self.settings.model_dump(), "sizes": sizes}
 
     @classmethod

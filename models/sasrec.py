@@ -7,7 +7,7 @@ import keras
 from models.encoder import Encoder
 from models.recommender import Recommender
 from models.settings import ModelSettings, Sizes
-from models.table import Table
+from models.table import ItemTable
 from models.types import Query, Rows, Tensor
 
 
@@ -17,7 +17,7 @@ class SASRec(Recommender):
 
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(settings, sizes, **kwargs)
-        self.output_items = Table(sizes.items, settings.width, deviation=0.02)
+        self.output_items = ItemTable(sizes, settings.width, deviation=0.02)
         self.encoder = Encoder(settings, settings.blocks, settings.locality)
 
     def encode(self, rows: Rows, seeds: Tensor | None) -> Query:

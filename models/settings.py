@@ -20,6 +20,8 @@ class Sizes(NamedTuple):
     users: int
     items: int
     intents: int
+    # How many values each kind of item attribute has, for a model whose items share vectors.
+    attributes: tuple[int, ...] = ()
 
 
 class ModelSettings(BaseModel):
@@ -33,6 +35,9 @@ class ModelSettings(BaseModel):
     width: int = Field(64, ge=1, le=4096)
     max_length: int = Field(50, ge=1)
     dropout: float = Field(0.5, ge=0, lt=1)
+
+    attributes: bool = True
+    blend: bool = True
 
     # SASRec and CaFe
     blocks: int = Field(2, ge=1, le=64)

@@ -10,6 +10,8 @@ from preprocessing.errors import InputError
 
 _PAPERS = {
     "model.loss": "binary",
+    "model.attributes": False,
+    "model.blend": False,
     "train.learning_rate": 1e-3,
     "train.anneal": False,
     "train.weight_decay": 0.0,

@@ -33,7 +33,10 @@ def strategy() -> Any:
 
     if role()[0] > 1:
         with silenced():
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            cluster = tf.distribute.MultiWorkerMirroredStrategy()
+        # Our batches are never partial. Allowing for that would hide their shapes from XLA.
+        cluster.extended.experimental_enable_get_next_as_optional = False
+        return cluster
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return tf.distribute.MirroredStrategy([device.name for device in devices])
 

@@ -77,7 +77,9 @@ def evaluate_model(
     catalogue = period.catalogue(exclude_seen)
     rankers = {"model": model_ranker(model, catalogue)} | {
         name: baseline_ranker(baseline, catalogue)
-        for name, baseline in baselines(period.users, period.items, period.recent_shares).items()
+        for name, baseline in baselines(
+            period.counts, period.recent_shares, period.together
+        ).items()
     }
     limit = min(settings.max_users, max(MIN_USERS, MAX_SCORES // items))
     cutoffs = sorted({10, *settings.cutoffs})

@@ -4,8 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from models.cooccurrence import Cooccurrence
 from models.scoring import Catalogue
-from models.settings import Sizes
+from models.settings import UNKNOWN, Sizes
 from pipeline.arrays import Array
 from pipeline.histories import Histories
 from preprocessing.dataset import SPLITS, Dataset
@@ -45,6 +46,16 @@ class Period:
         counts = np.bincount(self.items[recent], minlength=self.sizes.items)
         weights = counts + self.counts / (2 * self.counts.max())
         return (weights / weights.sum()).astype(np.float32)
+
+    @cached_property
+    def attributes(self) -> Array:
+        """[items, kinds] Of the attributes that the dataset has, each item's index."""
+        columns = np.stack([self.item_intents], axis=1)
+        return columns[:, columns.max(axis=0) > UNKNOWN]
+
+    @cached_property
+    def together(self) -> Cooccurrence:
+        return Cooccurrence(self.users, self.items, self.sizes.items)
 
     @property
     def last_time(self) -> str | None:

@@ -106,9 +106,8 @@ def train(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
     if not chief:
         return Training(dataset, config, folder.checkpoint, key).run(logs).facts["training"]
     with folder.writing(folder.model, folder.logs, folder.metrics):
-        training = Training(dataset, config, folder.checkpoint, key)
-        trained = training.run(logs)
-        weights.save(folder.model, training.model, trained, key)
+        trained = Training(dataset, config, folder.checkpoint, key).run(logs)
+        weights.save(folder.model, trained, key)
         folder.write_config(config, given)
         folder.metrics.unlink(missing_ok=True)  # They describe weights that are gone.
         folder.checkpoint.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Fits a model on the training period, then refits it on every event."""
 
 import functools
+import gc
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ REFIT_SHARE = 0.2  # Of the epochs that led to the best weights.
 class Trained:
     """Weights by name ("evaluated", and "refitted" if asked for), and how they came about."""
 
+    model: Recommender  # A plain one in float32, which the weights fit.
     weights: dict[str, list[Array]]
     facts: dict[str, Any]
 
@@ -39,11 +41,13 @@ class Trained:
 def compile_model(period: Period, config: Config) -> Recommender:
     """Return a new model with its optimizer, mirrored over the devices."""
     settings, policy = config.train, keras.config.dtype_policy()
+    counts = (period.attributes.max(axis=0) + 1).tolist() if config.model.attributes else ()
     keras.utils.set_random_seed(settings.seed)
     keras.config.set_dtype_policy(devices.precision(settings.precision))
     try:
         with devices.strategy().scope():
-            model = create_model(config.model, period.sizes)
+            model = create_model(config.model, period.sizes._replace(attributes=tuple(counts)))
+            model.set_attributes(period.attributes, period.counts > 0)
             optimizer = RowwiseAdam(
                 settings.learning_rate,
                 model.tables if settings.row_updates and config.model.loss != "softmax" else (),
@@ -74,6 +78,7 @@ def fit(model: Recommender, batches: Batches, callback: keras.callbacks.Callback
             shuffle=False,
             verbose=0,
         )
+        gc.collect()  # Stops the input's threads now: they call Python, which they cannot at exit.
 
 
 class Training:
@@ -86,6 +91,7 @@ class Training:
             config.train.exclude_seen == "auto" and self.period.repeat_share <= REPEAT_THRESHOLD
         )
         self.model = compile_model(self.period, config)
+        self.plain = self.model.plain()
         variables = [*self.model.weights, *self.model.optimizer.variables]
         self.checkpoint = Checkpoint(checkpoint, key, variables, self.chief)
         self.state = self.checkpoint.restore()
@@ -98,16 +104,19 @@ class Training:
             self._phase("Training", batches, self.settings.epochs, self._validation(batches), logs)
             if not state.best_weights:
                 state.best_weights, state.best_epoch = model.get_weights(), len(state.epochs)
-        weights, through = {"evaluated": state.best_weights}, {"evaluated": period.last_time}
+        latest = model.get_weights()
+        model.set_weights(state.best_weights)
+        weights, through = {"evaluated": model.plain_weights()}, {"evaluated": period.last_time}
         if self.settings.refit:
             whole = Period(period.dataset, period.histories, "test")
             if state.phase == "fit":
                 state.phase = "refit"
-                model.set_weights(state.best_weights)
                 model.optimizer.reset()
+            else:
+                model.set_weights(latest)
             epochs = math.ceil(REFIT_SHARE * state.best_epoch)
             self._phase("Refitting", Batches(whole, model, self.settings), epochs, None, logs)
-            weights["refitted"], through["refitted"] = model.get_weights(), whole.last_time
+            weights["refitted"], through["refitted"] = model.plain_weights(), whole.last_time
         targets = batches.targets_per_epoch * len(state.epochs)
         training = {
             "model": model.settings.name,
@@ -123,7 +132,7 @@ class Training:
             "trained_through": through,
             "training": training,
         }
-        return Trained(weights, facts)
+        return Trained(self.plain, weights, facts)
 
     def _phase(
         self, title: str, batches: Batches, epochs: int, validation: Validation | None, logs: Path
@@ -153,9 +162,10 @@ class Training:
         if not len(cases):
             console.say("No validation event has a history, so training will not stop early.")
             return None
-        ranker = model_ranker(self.model, period.catalogue(self.exclude_seen))
+        ranker = model_ranker(self.plain, period.catalogue(self.exclude_seen))
 
         def ndcg() -> float:
+            self.plain.set_weights(self.model.plain_weights())
             value = judge(ranker, cases, items).means([10])["ndcg@10"]
             # Workers must agree to the last bit, or one would stop and the others wait for it.
             return float(strategy.reduce("MEAN", strategy.run(tf.identity, (value,)), axis=None))

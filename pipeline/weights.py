@@ -24,15 +24,14 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def save(folder: Path, model: "Recommender", trained: "Trained", key: str) -> None:
+def save(folder: Path, trained: "Trained", key: str) -> None:
     """Store the weights. Earlier ones stay whole until the record names the new ones."""
     earlier = read_record(folder).get("files", {})
-    plain = type(model).from_config(model.get_config())  # In float32, and with no optimizer.
     files = {name: f"{name}-{key[:8]}.keras" for name in trained.weights}
     for name, weights in trained.weights.items():
-        plain.set_weights(weights)
+        trained.model.set_weights(weights)
         with replacing(folder / files[name]) as temporary:
-            plain.save(temporary)
+            trained.model.save(temporary)
     record = {"format_version": FORMAT_VERSION, "key": key, "files": files, **trained.facts}
     write_json(folder / RECORD, record)
     for name in set(earlier.values()) - set(files.values()):

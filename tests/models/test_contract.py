@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from models.dropout import dropout, fork
+from models.recommender import create_model
 from models.settings import MODELS
-from tests.models.support import item_logits, packed, random_model
+from tests.models.support import INTENTS, SIZES, item_logits, packed, random_model
 
 HISTORY = [5, 9, 3]
 
@@ -76,3 +77,17 @@ def test_dropout_masks_are_unbiased_and_independent():
     np.testing.assert_allclose((masks == 0).mean(axis=1), 0.3, atol=0.015)
     shifted = np.concatenate([masks, np.roll(masks, 1, axis=1)])
     np.testing.assert_allclose(np.corrcoef(shifted), np.eye(16), atol=0.03)
+
+
+def test_shared_attribute_vectors_fold_into_a_plain_model(model):
+    sharing = create_model(model.settings, SIZES._replace(attributes=(6, 3)))
+    attributes = np.stack([INTENTS, np.arange(SIZES.items) % 3], axis=1)
+    sharing.set_attributes(attributes, trained=np.arange(SIZES.items) < 29)
+    table = sharing.output_items
+    table.attribute_rows.assign(np.random.default_rng(0).normal(size=table.attribute_rows.shape))
+    shared = table.attribute_rows.numpy()
+    np.testing.assert_allclose(table()[29], shared[INTENTS[29]] + shared[6 + 29 % 3])
+    plain = sharing.plain()
+    plain.set_weights(sharing.plain_weights())
+    rows = packed(HISTORY)
+    np.testing.assert_allclose(item_logits(plain, rows), item_logits(sharing, rows), atol=1e-4)

@@ -1,0 +1,59 @@
+"""The time of a step with 100,000 and 1,000,000 items, and the memory of a whole run with the latter.
+
+python benchmarks/catalogue_size.py
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import Trainer, timed
+
+from pipeline import stages
+from preprocessing.dataset import Dataset
+
+EVENTS, EVENTS_PER_USER, INTENTS = 2_000_000, 20, 1_000
+
+
+def prepare(items: int, folder: Path) -> Path:
+    """Every item occurs at least once. The other events follow Zipf's law."""
+    random = np.random.default_rng(0)
+    popular = (items ** random.random(EVENTS - items)).astype(int) - 1
+    ids = random.permutation(np.concatenate([np.arange(items), popular]))
+    order = np.arange(EVENTS)
+    columns = {"user_id": order // EVENTS_PER_USER, "item_id": ids, "category": ids % INTENTS}
+    log, run = folder / f"{items}.parquet", folder / str(items)
+    pq.write_table(pa.table(columns | {"timestamp": 1_700_000_000 + order}), log)
+    stages.prepare(log, run, settings={"split.method": "leave-one-out"})
+    return run
+
+
+def peak_memory(*arguments: str) -> None:
+    with timed(arguments[0]):
+        process = subprocess.Popen([Path(sys.executable).with_name("nextitem"), *arguments])
+        _, status, usage = os.wait4(process.pid, 0)
+    print(
+        f"{arguments[0]}: status {status}, peak {usage.ru_maxrss * 1024 / 1e9:.1f} GB", flush=True
+    )
+
+
+def main(folder: Path) -> None:
+    runs = {items: prepare(items, folder) for items in (100_000, 1_000_000)}
+    # Before this process grows: a child's peak starts at its parent's size.
+    peak_memory("train", str(runs[1_000_000]), "--set=train.epochs=1", "--set=train.refit=false")
+    peak_memory("evaluate", str(runs[1_000_000]))
+    trainers = {items: Trainer(Dataset(run / "dataset"), {}) for items, run in runs.items()}
+    rounds = [{n: trainer.step_seconds(4) for n, trainer in trainers.items()} for _ in range(3)]
+    for items in runs:
+        print(f"{items:,} items: {1e3 * statistics.median(r[items] for r in rounds):.1f} ms a step")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
