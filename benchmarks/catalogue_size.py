@@ -1,4 +1,4 @@
-"""The time of a step with 100,000 and 1,000,000 items, and the memory of a whole run with the latter.
+"""The time of a step with 100,000 and 1,000,000 items, and a run's memory with the latter.
 
 python benchmarks/catalogue_size.py
 """

@@ -26,12 +26,11 @@ class Caser(Recommender):
         self.users = Table(sizes.users, width, deviation=1 / width)  # P
         self.output_items = ItemTable(sizes, 2 * width, deviation=1 / (2 * width))  # W′
         self.item_biases = Table(sizes.items, 1, deviation=0.0)  # b′
-        self.horizontal = [
-            keras.layers.Dense(settings.horizontal_filters) for _ in range(settings.max_length)
-        ]
-        self.vertical = self.add_weight(
-            name="vertical", shape=(settings.vertical_filters, settings.max_length)
-        )
+        heights = settings.max_length if settings.horizontal_filters else 0
+        self.horizontal = [keras.layers.Dense(settings.horizontal_filters) for _ in range(heights)]
+        if settings.vertical_filters:
+            shape = settings.vertical_filters, settings.max_length
+            self.vertical = self.add_weight(name="vertical", shape=shape)
         self.dense = keras.layers.Dense(width, activation="relu")  # W, b
 
     def encode(self, rows: Rows, seeds: Tensor | None) -> Query:
@@ -67,11 +66,15 @@ class Caser(Recommender):
 
     def _vertical(self, image: Tensor) -> list[Tensor]:
         """Return each filter's weighted sum of the L item vectors."""
+        if not self.settings.vertical_filters:
+            return []
         sums = ops.matmul(self.vertical, ops.reshape(image, (self.settings.max_length, -1)))
         return ops.unstack(ops.reshape(sums, (self.vertical.shape[0], -1, self.settings.width)))
 
     def _some_unknown(self, users: Tensor, seeds: Tensor | None) -> Tensor:
         """Hide users at random in training, so that the unknown user's vector is learned."""
+        if self.settings.user_dropout == 1:
+            return ops.full_like(users, UNKNOWN)
         if seeds is None:
             return users
         keep = keep_mask(seeds, tuple(users.shape), self.settings.user_dropout)

@@ -66,7 +66,7 @@ class Recommender(keras.Model):
         return [t for layer in self.layers if isinstance(layer, Table) for t in layer.tables]
 
     def set_attributes(self, attributes: NDArray[Any], trained: NDArray[np.bool_]) -> None:
-        """Say which [items, kinds] attributes items have. Untrained items start from those alone."""
+        """Give items their [items, kinds] attributes. Untrained items start from those alone."""
         starts = np.cumsum([0, *self.attribute_counts])[:-1]
         for layer in self.layers:
             if isinstance(layer, ItemTable) and layer.kinds:

@@ -50,8 +50,8 @@ class ModelSettings(BaseModel):
     intent_weight: float = Field(0.1, ge=0)
 
     # Caser
-    horizontal_filters: int = Field(16, ge=1)
-    vertical_filters: int = Field(4, ge=1)
+    horizontal_filters: int = Field(16, ge=0)
+    vertical_filters: int = Field(4, ge=0)
     targets: int = Field(1, ge=1)
     user_dropout: float = Field(0.5, ge=0, le=1)
 
@@ -63,7 +63,9 @@ class ModelSettings(BaseModel):
         return name
 
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _consistent(self) -> Self:
         if self.name != "caser" and self.width % self.heads and "heads" in self.model_fields_set:
             raise ValueError(f"model.heads ({self.heads}) must divide model.width ({self.width})")
+        if not self.horizontal_filters + self.vertical_filters:
+            raise ValueError("model.horizontal_filters and model.vertical_filters cannot both be 0")
         return self

@@ -49,7 +49,7 @@ class Batches:
             self._samplers["intent"] = self._sampler(period.item_intents[period.items], count)
 
     def dataset(self, first_step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
-        """Return this worker's batches from `first_step` on, one for each of its replicas in turn."""
+        """Return this worker's batches from `first_step` on, for each of its replicas in turn."""
         replicas = context.num_replicas_in_sync
         local = np.split(np.arange(replicas), context.num_input_pipelines)[
             context.input_pipeline_id
