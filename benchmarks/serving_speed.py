@@ -23,7 +23,7 @@ from pipeline.batch_scoring import score_all_users
 from pipeline.frameworks import load_tensorflow
 from pipeline.recommend import recommend_all
 from preprocessing.dataset import FIRST_INDEX, Dataset
-from serving.session import Session
+from serving.session import Session, unfiltered
 from serving.versions import newest_version, read_manifest
 
 ROUNDS = 3
@@ -43,9 +43,10 @@ class Run:
         from pipeline.histories import Histories
 
         self.path, self.dataset = path, Dataset(Path(path, "dataset"))
-        self.histories = Histories.load(self.dataset)
         self.version = newest_version(Path(path, "export"))
         self.manifest, self.session = read_manifest(self.version), Session(self.version)
+        self.batch_session = Session(self.version, parallel=False)  # As `recommend_all` has it.
+        self.histories = Histories.load(self.dataset)
         self.users = self.dataset.users["id"].to_pylist()[FIRST_INDEX:]
 
     def requests(self, count: int) -> list[dict[str, list]]:
@@ -62,7 +63,7 @@ class Run:
     def time_round(self, requests: list[dict[str, list]]) -> dict[str, float]:
         calls = [partial(self.session.run, "serving_default", request) for request in requests]
         rows = self.manifest["limits"]["rows"]
-        tables = score_all_users(self.session, self.dataset, self.histories, 10, rows)
+        tables = score_all_users(self.batch_session, self.dataset, self.histories, 10, rows)
         with tempfile.TemporaryDirectory() as folder:
             return {
                 "one_user": statistics.median(map(seconds, calls)),
@@ -85,6 +86,8 @@ def main(events: str, peer_python: str, paths: list[str]) -> None:
             return float(peer.stdout.readline())
 
         ask(runs[0].users[:300])
+        for run in runs:
+            run.batch_session.run("recommend", unfiltered(**requests[0], k=10))
         for _ in range(ROUNDS):
             one_user = statistics.median(ask(request["user"]) for request in requests[:40])
             rounds["RecTools"].append({"one_user": one_user, "all_users": ask(runs[0].users)})

@@ -33,6 +33,7 @@ class FastSearch:
         self.members = constant(cells.members, "int64")
         self.centres = constant(cells.centres.T, "float32")
         self.biases = constant(cells.biases, "float32")
+        self.popular_scores, self.popular = ops.top_k(scorer.log_popularity, depth)
         self.gathered = probes * cells.members.shape[1] * cells.centres.shape[1]  # For one row.
 
     def candidates(self, encoded: Encoded) -> tuple[Tensor, int]:
@@ -59,24 +60,25 @@ class FastSearch:
         self, encoded: Encoded, k: Tensor, filters: Filters | None = None
     ) -> tuple[Tensor, Tensor]:
         items, keys = self.shortlist(encoded)
+        fallback = encoded.fallback[:, None]
+        items = ops.where(fallback, self.popular, items)
+        scores = ops.where(fallback, self.popular_scores, self.scorer.to_log_scores(keys))
         if filters is not None:
-            keys = ops.where(filters.admit(items, self.scorer.intents_of(items)), keys, NEVER)
-        short = ops.sum(ops.cast(keys > NEVER, "int32"), axis=1) < k
-        width = ops.max(k)
-        keys, columns = ops.top_k(ops.pad(keys, ((0, 0), (0, width)), constant_values=NEVER), width)
-        items = pick(items, ops.minimum(columns, self.depth - 1))
-        found = ranked(items, self.scorer.to_log_scores(keys))
-        redo = ops.logical_and(ops.logical_or(short, encoded.fallback), k > 0)
+            scores = ops.where(filters.admit(items, self.scorer.intents_of(items)), scores, NEVER)
+        short, width = ops.sum(ops.cast(scores > NEVER, "int32"), axis=1) < k, ops.max(k)
+        scores = ops.pad(scores, ((0, 0), (0, width)), constant_values=NEVER)
+        scores, columns = ops.top_k(scores, width)
+        found = ranked(pick(items, ops.minimum(columns, self.depth - 1)), scores)
 
         def with_exact_rows() -> tuple[Tensor, Tensor]:
-            rows = ops.cast(ops.nonzero(redo)[0], "int32")
+            rows = ops.cast(ops.nonzero(short)[0], "int32")
             exact = self.scorer.top(take_rows(encoded, rows), width, take_rows(filters, rows))
             return (
                 ops.scatter_update(found[0], rows[:, None], exact[0]),
                 ops.scatter_update(found[1], rows[:, None], exact[1]),
             )
 
-        return ops.cond(ops.any(redo), with_exact_rows, lambda: found)
+        return ops.cond(ops.any(short), with_exact_rows, lambda: found)
 
 
 def take_rows(batch: Batch, rows: Tensor) -> Batch:

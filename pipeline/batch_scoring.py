@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ROWS_IN_MEMORY = 2**19
 _BATCH_ROWS = 128
 _BATCH_EVENTS = 8192
-_THREADS = min(4, os.cpu_count() or 1)  # The matrix products use the other cores.
+_THREADS = min(8, os.cpu_count() or 1)  # More would only wait for the interpreter's lock.
 
 
 def score_all_users(

@@ -55,9 +55,9 @@ def recommend_all(directory: StrPath, out: StrPath, *, k: int = 10) -> int:
     """Write each user's best `k` items to a .parquet, .csv or .jsonl file. Return the rows."""
 
     def tables(version: Path, dataset: Dataset) -> Iterator[pa.Table]:
-        histories = _load_histories(dataset)
-        rows = read_manifest(version)["limits"]["rows"]
-        yield from score_all_users(_open(version), dataset, histories, k, rows)
+        load_tensorflow()  # It chooses the allocator, which the first session fixes.
+        session, rows = _open(version), read_manifest(version)["limits"]["rows"]
+        yield from score_all_users(session, dataset, _load_histories(dataset), k, rows)
 
     with _as_input_error():
         version = _newest_export(directory, k)
@@ -77,7 +77,7 @@ def _check_ids(history: Sequence[str] | None, user: str | None) -> None:
 def _newest_export(directory: StrPath, k: int) -> Path:
     version = newest_version(Path(directory, "export"))
     limit = read_manifest(version)["limits"]["k"]
-    if not 0 <= k <= limit:
+    if k not in range(limit + 1):
         raise InputError(f"k is {k}, and must be from 0 to {limit} (the setting export.max_k).")
     return version
 
@@ -85,7 +85,7 @@ def _newest_export(directory: StrPath, k: int) -> Path:
 def _open(version: Path) -> Session:
     with silenced():
         load_library()
-    return Session(version)
+    return Session(version, parallel=False)
 
 
 def _load_histories(dataset: Dataset) -> "Histories":

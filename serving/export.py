@@ -1,6 +1,5 @@
 """Turn a trained model into a checked, numbered SavedModel."""
 
-import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,7 @@ def export_model(
         signatures = Signatures(scorer, fast or scorer, catalogue, vocabularies, settings)
         signatures.save(str(folder))
         limits = {"k": settings.max_k, "rows": signatures.max_rows, "ids": MAX_IDS}
-        _write_manifest(folder, manifest | {"search": report, "limits": limits})
+        versions.write_manifest(folder, manifest | {"search": report, "limits": limits})
         users, histories = users[:_CHECKED_ROWS], histories[:_CHECKED_ROWS, -_CHECKED_WIDTH:]
         candidates = np.tile(np.argsort(-catalogue.popularity)[:20], (len(users), 1))
         requests = _requests(vocabularies, users, histories, candidates, settings.k)
@@ -76,13 +75,6 @@ def _check_arguments(model: Recommender, catalogue: Catalogue, vocabularies: Voc
     for weight in model.weights:
         if not np.isfinite(weight.numpy()).all():
             raise ServingError(f"The weight {weight.path} is not finite. Train the model again.")
-
-
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    path = folder / versions.MANIFEST
-    path.parent.mkdir(exist_ok=True)
-    content = manifest | {"format_version": versions.FORMAT_VERSION}
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def _requests(

@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-from google.protobuf.message import DecodeError
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse, SignatureDefMap
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.apis.predict_pb2 import PredictResponse
@@ -118,7 +116,7 @@ class Service:
             version = Version(number, Session(folder))
             for request in read_warmup(folder):
                 version.predict(request)
-        except (ServingError, DecodeError, tf.errors.OpError) as error:
+        except Exception as error:  # Whatever the folder holds, the live version goes on.
             print(f"Skipped version {number}: {error}", file=sys.stderr, flush=True)
             return str(error)
         self._live = version

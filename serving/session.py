@@ -36,6 +36,7 @@ _STRING_BYTES, _VIEW = 24, 3
 # ConfigProto(inter_op_parallelism_threads=-1): operations run in the caller's thread. Most take
 # less time than handing them to another thread would.
 _CALLER_THREAD = b"\x28" + b"\xff" * 9 + b"\x01"
+_NO_HELPER_THREADS = b"\x10\x01"  # ConfigProto(intra_op_parallelism_threads=1)
 
 
 class _Output(ctypes.Structure):
@@ -55,10 +56,13 @@ class Signature(NamedTuple):
 
 
 class Session:
-    """One loaded version. Threads may share it, and it is freed with its last reference."""
+    """One loaded version. Threads may share it, and it is freed with its last reference.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        api = load_library()
+    A caller that keeps every core busy with calls of its own is faster without `parallel`.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], parallel: bool = True) -> None:
+        api, config = load_library(), _CALLER_THREAD + (b"" if parallel else _NO_HELPER_THREADS)
         self._graph = api.TF_NewGraph()
         self._session = c_void_p()
         weakref.finalize(self, _close, self._session, self._graph).atexit = False
@@ -66,7 +70,7 @@ class Session:
             options, meta_graph = api.TF_NewSessionOptions(), api.TF_NewBuffer()
             stack.callback(api.TF_DeleteSessionOptions, options)
             stack.callback(api.TF_DeleteBuffer, meta_graph)
-            api.TF_SetConfig(options, _CALLER_THREAD, len(_CALLER_THREAD), status)
+            api.TF_SetConfig(options, config, len(config), status)
             tags = (c_char_p * 1)(b"serve")
             self._session.value = api.TF_LoadSessionFromSavedModel(
                 options, None, os.fsencode(folder), tags, 1, self._graph, meta_graph, status
@@ -178,6 +182,8 @@ def _status(context: str = "") -> Iterator[int]:
 def load_library() -> Any:
     """Return TensorFlow's C API."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Or the first session's number of threads would hold for everything else in the process.
+    os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "true"
     package = importlib.util.find_spec("tensorflow")
     assert package is not None
     path = str(min(Path(str(package.origin)).parent.glob("libtensorflow_cc.*")))
@@ -213,9 +219,9 @@ def load_library() -> Any:
     return api
 
 
-def unfiltered(users: Any, histories: Any, k: int) -> dict[str, Any]:
+def unfiltered(user: Any, history: Any, k: int) -> dict[str, Any]:
     """Return the inputs of `recommend` for rows that have no filters."""
     filters: dict[str, Any] = dict.fromkeys(
-        ("exclude", "allow_items", "allow_intents"), [[]] * len(users)
+        ("exclude", "allow_items", "allow_intents"), [[]] * len(user)
     )
-    return {"user": users, "history": histories, "k": [k] * len(users), **filters}
+    return {"user": user, "history": history, "k": [k] * len(user), **filters}

@@ -1,6 +1,7 @@
 """The numbered folders under a base path, and their manifests."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -45,12 +46,23 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
             f"{folder} has export format {version}, and this nextitem reads format "
             f"{FORMAT_VERSION}. Run `nextitem export` again."
         )
+    # The loader checks the weights, but would run a damaged graph.
+    if manifest.get("graph_sha256") != _graph_digest(folder):
+        raise ServingError(f"{folder} has a damaged graph. Remove it, and export again.")
     return manifest
+
+
+def write_manifest(folder: Path, facts: dict[str, Any]) -> None:
+    manifest = facts | {"format_version": FORMAT_VERSION, "graph_sha256": _graph_digest(folder)}
+    (folder / MANIFEST).parent.mkdir(exist_ok=True)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
 @contextmanager
 def staging(base_path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a path, beside the versions but unseen by a server, in which to build one."""
+    if "://" in os.fspath(base_path):
+        raise ServingError(f"{base_path} is a URL. Export to a local or mounted path.")
     try:
         os.makedirs(base_path, exist_ok=True)
         with _locked(base_path):
@@ -77,6 +89,11 @@ def publish(staged: Path, base_path: str | os.PathLike[str]) -> Path:
             os.fsync(descriptor)
     with _locked(base_path):
         return staged.rename(Path(base_path, str(max(list_versions(base_path), default=0) + 1)))
+
+
+def _graph_digest(folder: str | os.PathLike[str]) -> str:
+    graph = Path(folder, "saved_model.pb")
+    return hashlib.sha256(graph.read_bytes()).hexdigest() if graph.is_file() else ""
 
 
 @contextmanager

@@ -88,7 +88,9 @@ def test_rows_that_the_shortlist_cannot_answer_get_exact_search():
     exclude, items, intents = (np.zeros((6, width), np.int32) for width in (900, 2, 1))
     exclude[2], items[3], intents[4] = scorer.top(encoded, 900)[0][2], (11, 12), 5
     filters = Filters(exclude, items, intents)
-    found, best = search.top(encoded, k, filters)[0], scorer.top(encoded, k, filters)[0]
+    found, scores = search.top(encoded, k, filters)
+    best, best_scores = scorer.top(encoded, k, filters)
+    np.testing.assert_allclose(scores[:, :10], best_scores[:, :10], rtol=1e-4)
     for row in range(6):
         np.testing.assert_array_equal(found[row, : k[row]], best[row, : k[row]])
         alone = search.top(take_rows(encoded, [row]), k[row], take_rows(filters, [row]))[0]
@@ -97,7 +99,7 @@ def test_rows_that_the_shortlist_cannot_answer_get_exact_search():
 
 def test_the_export_serves_the_fast_search(tmp_path):
     scorer, search, report = searching("cafe")
-    vocabularies = Vocabularies(*(["", "", *map(str, range(2, size))] for size in SIZES))
+    vocabularies = Vocabularies(*(["", "", *map(str, range(2, size))] for size in SIZES[:3]))
     arguments = scorer.model, CATALOGUE, vocabularies, str(tmp_path), ExportSettings(search="fast")
     folder = export_model(*arguments, manifest={}, sample=(USERS, HISTORIES))
     assert read_manifest(folder)["search"] == report

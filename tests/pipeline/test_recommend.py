@@ -42,7 +42,7 @@ def run(tmp_path_factory):
     stages.prepare(log, folder / "run", items=items, settings={"split.method": "leave-one-out"})
 
     dataset = Dataset(folder / "run/dataset")
-    ids = Vocabularies(*(getattr(dataset, name)["id"].to_pylist() for name in Sizes._fields))
+    ids = Vocabularies(*(getattr(dataset, name)["id"].to_pylist() for name in Vocabularies._fields))
     known_users, known, _ = (np.array(vocabulary) != "" for vocabulary in ids)
     catalogue = Catalogue(np.int32(known), known, known_users, np.float32(known / 10), True)
     model, sample = random_model("caser", Sizes(*map(len, ids))), (np.array([2]), np.array([[2]]))

@@ -1,5 +1,6 @@
 """A tiny shop with awkward ids, and a NumPy reference for what its signatures must answer."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cache
 
@@ -124,7 +125,8 @@ class Shop:
 @cache
 def _remembered(model, *fields):
     rows = {key: np.frombuffer(data, np.int32).reshape(shape) for key, shape, data in fields}
-    return {key: np.asarray(value, float)[0] for key, value in model(rows).items()}
+    with warnings.catch_warnings(action="ignore"):  # Of a softmax over one item.
+        return {key: np.asarray(value, float)[0] for key, value in model(rows).items()}
 
 
 def _best(ids, scores, eligible, k):

@@ -5,13 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.scoring import Scorer, top_k
+from models.scoring import Catalogue, Scorer, top_k
+from models.settings import Sizes
 from serving.check import run_in_fresh_process
 from serving.errors import ServingError
+from serving.export import Vocabularies, export_model
 from serving.session import Session
-from serving.settings import MAX_IDS
+from serving.settings import MAX_IDS, ExportSettings
 from tests.serving.cases import OPEN, ROWS, VISITS, assert_all_right
-from tests.serving.shop import INTENTS, ITEMS, NAMES, USERS, columns, make_shop
+from tests.serving.shop import INTENTS, ITEMS, NAMES, USERS, columns, make_shop, random_model
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -97,3 +99,19 @@ def test_two_allowed_items_make_a_short_list(session):
 def test_the_graph_refuses_bad_shapes(exported, inputs, message):
     with pytest.raises(ServingError, match=message):
         Session(exported("sasrec")).run("serving_default", inputs)
+
+
+def test_a_shop_with_one_item_and_no_intents(tmp_path):
+    known = np.array([False, False, True])
+    catalogue = Catalogue(np.int32([0, 1, 1]), known, known, np.float32(known), exclude_seen=True)
+    ids = Vocabularies(["", "", "u"], ["", "", "7"], ["", ""])
+    arguments = random_model("sasrec", Sizes(3, 3, 2)), catalogue, ids, str(tmp_path)
+    sample = np.array([2]), np.array([[2]])
+    session = Session(export_model(*arguments, ExportSettings(), manifest={}, sample=sample))
+    inputs = {"user": ["", ""], "history": [["7"], [""]], "item": ["7", "?"], "k": [5, 5]}
+    answer = session.run("serving_default", inputs)
+    assert (answer["items"].tolist(), answer["scores"].tolist()) == ([[""], ["7"]], [[0], [1]])
+    scores = session.run("score", inputs | {"candidates": [["7"], ["7"]]})["scores"]
+    assert scores[1, 0] == pytest.approx(1)
+    assert session.run("similar", inputs)["items"].tolist() == [[], []]
+    assert session.run("next_intents", inputs)["intents"].tolist() == [[], []]

@@ -1,5 +1,6 @@
 """Publishing versions, and a server that follows them."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -44,6 +45,7 @@ def test_a_version_holds_its_manifest_and_warms_up_every_signature(exported):
     folder = exported("sasrec")
     assert versions.read_manifest(folder) == {
         "format_version": 1,
+        "graph_sha256": hashlib.sha256((folder / "saved_model.pb").read_bytes()).hexdigest(),
         "fingerprint": "abc",
         "search": {"method": "exact"},
         "limits": {"k": 1000, "rows": 1024, "ids": 2**20},
@@ -125,6 +127,13 @@ def test_a_damaged_version_does_not_load(exported, tmp_path, damaged):
     publish(exported("sasrec"), tmp_path, damaged)
     with pytest.raises(ServingError, match="No version"):
         Service(str(tmp_path))
+
+
+def test_a_graph_that_is_damaged_but_would_load_is_refused(exported, tmp_path):
+    graph = publish(exported("sasrec"), tmp_path) / "saved_model.pb"
+    graph.write_bytes(graph.read_bytes().replace(b"Log1p", b"Expm1"))
+    with pytest.raises(ServingError, match="damaged graph"):
+        versions.read_manifest(graph.parent)
 
 
 def test_a_version_without_weights_waits_until_its_copy_ends(exported, tmp_path):
