@@ -10,7 +10,7 @@ from models.encoder import Encoder
 from models.recommender import Recommender
 from models.settings import ModelSettings, Sizes
 from models.table import ItemTable, Table
-from models.types import Candidates, Query, Rows, Task, Tensor
+from models.types import Candidates, Query, Rows, Tensor
 
 
 @keras.saving.register_keras_serializable("nextitem")
@@ -35,24 +35,13 @@ class CaFe(Recommender):
     def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
         return self.intents.dot(query["intent"], intents)  # r^c = R^c · E^c
 
-    def compute_loss(
-        self, x: Rows, y: dict[str, Task], y_pred: Query, *_: Any, **__: Any
-    ) -> Tensor:
-        """Return L_v + intent_weight · L_c.
+    def training_logits(self, query: Query, items: Candidates) -> Tensor:
+        """Train the score that is served.
 
         The published binary loss trains each head alone. A softmax on r^v alone would make the
-        product useless, so the softmax losses take the served score's logarithm as their logit.
+        product useless, so the softmax losses take log σ(r^c) + log σ(r^v) as their logit.
         """
-
-        def item_logits(items: Candidates) -> Tensor:
-            logits = self.item_logits(y_pred, items["ids"])
-            if self.settings.loss == "binary":
-                return logits
-            coarse = self.intent_logits(y_pred, items["intents"])
-            return ops.log_sigmoid(coarse) + ops.log_sigmoid(logits)
-
-        def intent_logits(intents: Candidates) -> Tensor:
-            return self.intent_logits(y_pred, intents["ids"])
-
-        intent_loss = self.objective(intent_logits, y["intent"])
-        return self.objective(item_logits, y["item"]) + self.settings.intent_weight * intent_loss
+        fine = self.item_logits(query, items["ids"])
+        if self.settings.loss == "binary":
+            return fine
+        return ops.log_sigmoid(self.intent_logits(query, items["intents"])) + ops.log_sigmoid(fine)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from keras import ops
 
 from models.settings import PADDING
-from models.types import Candidates, Task, Tensor
+from models.types import Candidates, Rows, Task, Tensor
 
 Logits = Callable[[Candidates], Tensor]
 
@@ -37,6 +37,24 @@ def sampled_softmax(logits: Logits, task: Task) -> Tensor:
     )
     total = ops.logsumexp(negative, axis=1, keepdims=True)
     return ops.sum(task["weights"] * ops.softplus(total - positive))
+
+
+def without_seen(task: Task, rows: Rows) -> Task:
+    """Rule out the shared negatives that are in a query's own history.
+
+    Where serving leaves out seen items anyway, a model need not spend itself on ranking them low.
+    The rows must have equally many queries, in order.
+    """
+    (count, length), negatives = rows["items"].shape, task["negatives"]
+    columns = ops.reshape(rows["slots"] % length, (count, -1, 1))
+    reach = ops.reshape(ops.take(rows["positions"], rows["slots"]), (count, -1, 1))
+    distance = columns - ops.arange(length, dtype="int32")
+    history = ops.cast(ops.logical_and(distance >= 0, distance <= reach), "float32")
+    matches = ops.cast(rows["items"][:, :, None] == negatives["ids"], "float32")
+    seen = ops.reshape(ops.matmul(history, matches), (-1, matches.shape[2])) > 0
+    # Not −∞: a user may have seen every negative, and the gradient must stay finite.
+    corrections = ops.where(seen, -1e9, negatives["corrections"])
+    return {**task, "negatives": {**negatives, "corrections": corrections}}
 
 
 OBJECTIVES = {"binary": binary, "softmax": softmax, "sampled": sampled_softmax}

@@ -8,10 +8,10 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from models.objectives import OBJECTIVES
+from models.objectives import OBJECTIVES, without_seen
 from models.settings import MODELS, ModelSettings, Sizes
 from models.table import ItemTable, Table
-from models.types import Query, Rows, Task, Tensor
+from models.types import Candidates, Query, Rows, Task, Tensor
 
 # Softmax logits are large, and σ of a large logit is 1. Shifted this far down, σ(r) ≈ exp(r).
 SOFTMAX_OFFSET = -15.0
@@ -28,6 +28,8 @@ class Recommender(keras.Model):
     has_intent_head = False
     # Whether one pass predicts at every position of a row, so that packing rows pays.
     packs_rows = True
+    # Set it before `fit` if seen items will never be recommended.
+    excludes_seen = False
 
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -58,7 +60,18 @@ class Recommender(keras.Model):
     def compute_loss(
         self, x: Rows, y: dict[str, Task], y_pred: Query, *_: Any, **__: Any
     ) -> Tensor:
-        return self.objective(lambda items: self.item_logits(y_pred, items["ids"]), y["item"])
+        task = y["item"]
+        if self.excludes_seen and self.packs_rows and self.settings.loss == "sampled":
+            task = without_seen(task, x)
+        item_loss = self.objective(lambda items: self.training_logits(y_pred, items), task)
+        if not self.has_intent_head:
+            return item_loss
+        intent_loss = self.objective(lambda c: self.intent_logits(y_pred, c["ids"]), y["intent"])
+        return item_loss + self.settings.intent_weight * intent_loss  # L_v + L_c
+
+    def training_logits(self, query: Query, items: Candidates) -> Tensor:
+        """Return what the item loss takes as the logits of some items."""
+        return self.item_logits(query, items["ids"])
 
     @property
     def tables(self) -> list[keras.Variable]:

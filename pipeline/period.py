@@ -34,6 +34,9 @@ class Period:
         pairs = np.sort(self.users.astype(np.int64) * self.sizes.items + self.items)
         return float(np.sum(pairs[1:] == pairs[:-1]) / max(len(pairs), 1))
 
+    def excludes_seen(self, setting: bool | str) -> bool:
+        return self.repeat_share <= REPEAT_THRESHOLD if setting == "auto" else bool(setting)
+
     @cached_property
     def recent_shares(self) -> Array:
         """Each item's share of the newest tenth of events. Older events only break ties."""

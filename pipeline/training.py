@@ -20,7 +20,7 @@ from pipeline.checkpoints import Checkpoint
 from pipeline.config import Config
 from pipeline.evaluation import judge, model_ranker
 from pipeline.histories import Histories
-from pipeline.period import REPEAT_THRESHOLD, Period
+from pipeline.period import Period
 from pipeline.supervisor import Supervisor, Validation
 from preprocessing.dataset import Dataset
 
@@ -48,6 +48,7 @@ def compile_model(period: Period, config: Config) -> Recommender:
         with devices.strategy().scope():
             model = create_model(config.model, period.sizes._replace(attributes=tuple(counts)))
             model.set_attributes(period.attributes, period.counts > 0)
+            model.excludes_seen = period.excludes_seen(settings.exclude_seen)
             optimizer = RowwiseAdam(
                 settings.learning_rate,
                 model.tables if settings.row_updates and config.model.loss != "softmax" else (),
@@ -87,10 +88,8 @@ class Training:
     def __init__(self, dataset: Dataset, config: Config, checkpoint: Path, key: str) -> None:
         self.settings, self.chief = config.train, devices.role()[1]
         self.period = Period(dataset, Histories.load(dataset), "train")
-        self.exclude_seen = config.train.exclude_seen is True or (
-            config.train.exclude_seen == "auto" and self.period.repeat_share <= REPEAT_THRESHOLD
-        )
         self.model = compile_model(self.period, config)
+        self.exclude_seen = self.model.excludes_seen
         self.plain = self.model.plain()
         variables = [*self.model.weights, *self.model.optimizer.variables]
         self.checkpoint = Checkpoint(checkpoint, key, variables, self.chief)

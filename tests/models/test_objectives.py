@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import log_expit, logsumexp
 
+from models.objectives import without_seen
 from tests.models.support import INTENTS, packed, random_model
 
 ROWS = packed([5, 9, 3])
@@ -53,3 +54,15 @@ def test_losses_equal_numpy(name, loss, items, intents):
             logits = log_expit(coarse)[:, INTENTS] + log_expit(logits)
     expected += expected_loss(loss, logits, TARGETS, items, log_q)
     assert float(model.compute_loss(ROWS, tasks, query)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_only_a_querys_own_history_is_ruled_out_as_seen():
+    rows = packed([5, 9], [3, 5])
+    masked = without_seen(task(TARGETS, [9, 3, 5, 7], np.zeros(30, np.float32)), rows)
+    ruled_out = np.asarray(masked["negatives"]["corrections"]) < 0
+    assert ruled_out.astype(int).tolist() == [
+        [0, 0, 1, 0],
+        [1, 0, 1, 0],
+        [0, 1, 0, 0],
+        [0, 1, 1, 0],
+    ]
