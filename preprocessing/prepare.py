@@ -49,7 +49,8 @@ def prepare(
         files = find_files(logs, exclude=[items] if items else [])
         with staged(out) as folders:
             files, catalogues = (
-                [materialise(file, folders[0]) for file in found] for found in (files, catalogues)
+                [materialise(file, folders[0], report) for file in found]
+                for found in (files, catalogues)
             )
             job = plan(files, catalogues, settings, sizes or Sizes(), folders, report)
             run([file.path for file in files], job, options, report)

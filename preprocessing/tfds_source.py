@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ from preprocessing.storage import File
 _BATCH_ROWS = 2**16
 
 
-def materialise(file: File, scratch: str) -> File:
+def materialise(file: File, scratch: str, report: Callable[[str], None]) -> File:
     """The Parquet copy of a `tfds:` source. Any other file is returned as it is."""
     if not file.path.startswith(TFDS_PREFIX):
         return file
     name = file.path.removeprefix(TFDS_PREFIX)
+    report(f"Loading {name} through TFDS, which downloads it the first time")
     environment = os.environ | {
         "NO_GCE_CHECK": "true",
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -40,7 +42,7 @@ def materialise(file: File, scratch: str) -> File:
         if done.returncode:
             cause = done.stdout.strip().rpartition("\n")[2] or done.stderr.strip()[-300:]
             raise InputError(
-                f"TFDS could not load {name!r}: {cause} Check the name, such as "
+                f"TFDS could not load {name!r}: {cause.rstrip('.')}. Check the name, such as "
                 "tfds:movielens/100k-ratings, and that it can be downloaded or is in TFDS_DATA_DIR."
             )
         path = storage.join(scratch, "tfds", name.replace("/", "-").replace(":", "-"))
@@ -50,7 +52,12 @@ def materialise(file: File, scratch: str) -> File:
 
 def _export(name: str, path: str) -> None:
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils
 
+    # Offline, TFDS retries for minutes: its download, and a look-up that `try_gcs` does not stop.
+    downloader.MAX_RETRIES = 3
+    gcs_utils._is_gcs_disabled = True
     builder = tfds.builder(name, try_gcs=False)
     builder.download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
