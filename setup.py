@@ -28,6 +28,7 @@ setup(
         "tensorboard",
         "cyclopts>=5",
         "filelock",
+        "optuna>=4",
         "rich>=14",
         "scipy>=1.13",
         "tomli-w>=1",

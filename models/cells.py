@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from models.blend import locate
 from models.scoring import Encoded, Scorer
 from models.search import Cells, FastSearch, take_rows
 from models.settings import PADDING
@@ -52,8 +53,8 @@ def _tune(
 ) -> FastSearch:
     """Return the search that finds a share `recall` of the best items in the fewest cells."""
     queries = np.concatenate([batch.query["item"] for batch in batches]).astype(np.float32)
-    best = np.concatenate([scorer.top(batch, depth)[0] for batch in batches])
-    vectors, biases = map(ops.convert_to_numpy, scorer.model.item_vectors())
+    best = np.concatenate([_best_without_bonus(scorer, batch, depth) for batch in batches])
+    vectors, biases = map(ops.convert_to_numpy, scorer.item_vectors())
     cells, radii = _build_cells(vectors, biases, known, queries)
     homes = np.zeros(len(vectors), np.int32)
     homes[cells.members] = np.arange(len(cells.members))[:, None]
@@ -63,12 +64,20 @@ def _tune(
         promise = means + optimism * radii
         wanted = np.take_along_axis(promise, homes[best], axis=1)
         ranks = np.stack([(promise >= column[:, None]).sum(axis=1) for column in wanted.T], axis=1)
-        return int(np.quantile(ranks[best != PADDING], recall, method="higher"))
+        return int(np.quantile(np.where(best == PADDING, 0, ranks), recall, method="higher"))
 
     probes, optimism = min((probes_needed(optimism), optimism) for optimism in _OPTIMISM)
     probes = max(probes, _MIN_PROBES, 2 * math.ceil(depth / CELL_SIZE))
     probes = min(probes, math.ceil(len(known) * MAX_SHARE / CELL_SIZE))
     return FastSearch(scorer, cells._replace(biases=cells.biases + optimism * radii), probes, depth)
+
+
+def _best_without_bonus(scorer: Scorer, batch: Encoded, depth: int) -> Array:
+    """Return the best items that only a cell can supply, with padding in place of the others."""
+    best = scorer.top(batch, depth)[0]
+    return (
+        best if batch.bonus is None else np.where(locate(batch.bonus.items, best)[1], PADDING, best)
+    )
 
 
 def _build_cells(

@@ -11,9 +11,10 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from models.blend import Blend, Blender, Bonus, constant
 from models.filters import NEVER, Filters, exclude, largest, pick, ranked, spread, top_k
 from models.recommender import Recommender
-from models.settings import UNKNOWN
+from models.settings import PADDING, UNKNOWN
 from models.types import Query, Rows, Tensor
 
 __all__ = ["NEVER", "Catalogue", "Encoded", "Scorer", "exclude", "top_k"]
@@ -32,6 +33,7 @@ class Catalogue:
     known_users: NDArray[np.bool_]  # [users]
     popularity: NDArray[np.float32]  # [items] Shares of recent events; above 0 if known.
     exclude_seen: bool
+    blend: Blend | None = None
 
 
 class Encoded(NamedTuple):
@@ -40,16 +42,12 @@ class Encoded(NamedTuple):
     query: Query
     history: Tensor  # [B, n] All of it, however little the model read.
     fallback: Tensor  # [B] Whether it holds no known item, so that popularity answers.
+    bonus: Bonus | None = None
 
 
 def below_saturation(logits: Tensor) -> Tensor:
     """Compress logits above 8, so that they keep their order through a float32 σ."""
     return ops.minimum(logits, _KNEE) + ops.log1p(ops.relu(logits - _KNEE))
-
-
-def constant(values: NDArray[Any], dtype: str) -> keras.Variable:
-    """Hold an array outside the graph, which is copied many times and may not exceed 2 GB."""
-    return keras.Variable(values, dtype=dtype, trainable=False, autocast=False)
 
 
 class Scorer(keras.layers.Layer):
@@ -62,6 +60,7 @@ class Scorer(keras.layers.Layer):
         super().__init__(dtype="float32", **kwargs)
         self.model = model
         self.exclude_seen = catalogue.exclude_seen
+        self.blender = catalogue.blend and Blender(catalogue.blend, not catalogue.exclude_seen)
         known = catalogue.known_items
         self.item_intents = constant(catalogue.item_intents, "int64")  # A GPU holds no int32.
         self.known_items = constant(known, "bool")
@@ -78,28 +77,47 @@ class Scorer(keras.layers.Layer):
 
     def encode(self, users: Tensor, history: Tensor) -> Encoded:
         """Run the model over each history's latest known items, and over no more padding."""
-        padded = ops.pad(history, ((0, 0), (1, 0)))  # A width of 0 is valid too.
-        known = ops.cast(ops.take(self.known_items, padded, axis=0), "int32")
-        counts = ops.sum(known, axis=1)
-        length = ops.clip(ops.max(counts), 1, self.model.settings.max_length)
-        columns = known * ops.arange(ops.shape(padded)[1], dtype="int32")
-        latest = ops.flip(ops.top_k(columns, length)[0], axis=1)  # Column 0 fills short rows.
-        items = pick(padded, latest)
+        known = self.known_history(history)
+        items = known[:, -self.model.settings.max_length :]
+        length = ops.shape(items)[1]
         rows = Rows(
             items=items,
             intents=self.intents_of(items),
-            positions=ops.maximum(ops.cumsum(ops.cast(latest > 0, "int32"), axis=1) - 1, 0),
+            positions=ops.maximum(ops.cumsum(ops.cast(items > 0, "int32"), axis=1) - 1, 0),
             slots=(ops.arange(ops.shape(items)[0], dtype="int32") + 1) * length - 1,
             users=ops.where(ops.take(self.known_users, users, axis=0), users, UNKNOWN),
         )
-        return Encoded(self.model(rows), history, counts == 0)
+        query, fallback = self.model(rows), items[:, -1] == PADDING
+        if self.blender is None:
+            return Encoded(query, history, fallback)
+        if self.model.has_intent_head:
+            query["intent"] *= self.blender.intent_scale
+        return Encoded(query, history, fallback, self.blender(known))
+
+    def known_history(self, history: Tensor) -> Tensor:
+        """Return only the known items, padded at the start, and at least one column."""
+        padded = ops.pad(history, ((0, 0), (1, 0)))  # A width of 0 is valid too.
+        known = ops.cast(ops.take(self.known_items, padded, axis=0), "int32")
+        length = ops.maximum(ops.max(ops.sum(known, axis=1)), 1)
+        columns = known * ops.arange(ops.shape(padded)[1], dtype="int32")
+        return pick(padded, ops.flip(ops.top_k(columns, length)[0], axis=1))  # Column 0 is padding.
+
+    def item_vectors(self) -> tuple[Tensor, Tensor]:
+        """Return vectors and biases: r^v is query · vector + bias + a constant + the bonus."""
+        vectors, biases = self.model.item_vectors()
+        if self.blender is None:
+            return vectors, biases
+        return vectors * self.blender.scale, biases * self.blender.scale + self.blender.priors
 
     def intents_of(self, items: Tensor) -> Tensor:
         return ops.cast(ops.take(self.item_intents, items, axis=0), "int32")
 
     def item_logits(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
         """Return r^v for [B, K] items, or for all. Every score of an item starts here."""
-        return self.model.item_logits(encoded.query, items)
+        logits = self.model.item_logits(encoded.query, items)
+        if self.blender is None or encoded.bonus is None:
+            return logits
+        return self.blender.logits(logits, encoded.bonus, items)
 
     def logits(self, encoded: Encoded, items: Tensor) -> tuple[Tensor, Tensor]:
         """Return finite r^c and r^v for [B, K] items. An item's score is σ(r^c) · σ(r^v)."""

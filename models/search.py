@@ -6,8 +6,9 @@ import keras
 from keras import ops
 from numpy.typing import NDArray
 
+from models.blend import constant
 from models.filters import NEVER, Filters, largest, pick, ranked
-from models.scoring import Encoded, Scorer, constant
+from models.scoring import Encoded, Scorer
 from models.types import Tensor
 
 Batch = TypeVar("Batch")
@@ -40,7 +41,11 @@ class FastSearch:
         """Return [B, C] items that may be among the best, and how many may be repeats."""
         promise = ops.matmul(ops.cast(encoded.query["item"], "float32"), self.centres) + self.biases
         members = ops.take(self.members, largest(promise, self.probes)[1], axis=0)
-        return ops.cast(ops.reshape(members, (-1, self.probes * members.shape[2])), "int32"), 0
+        items = ops.cast(ops.reshape(members, (-1, self.probes * members.shape[2])), "int32")
+        if encoded.bonus is None:
+            return items, 0
+        # Of the best `depth` items, each may be in a cell and have a bonus too.
+        return ops.concatenate([items, encoded.bonus.distinct_items()], axis=1), self.depth
 
     def shortlist(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
         """Return the best `depth` candidates that are not ruled out as seen, and their keys."""

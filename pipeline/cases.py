@@ -1,7 +1,7 @@
 """What a held-out split asks of a recommender."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -62,6 +62,22 @@ class Cases:
         items = self.histories.items[ranges(self.firsts, self.counts)]
         keys = np.unique(np.repeat(np.arange(len(self)), self.counts) << 32 | items)
         return keys >> 32, (keys & 0xFFFFFFFF).astype(np.int32)
+
+    def with_ties(self, stops: Array) -> Self:
+        """Make targets of all events, up to the users' `stops`, that have the same history."""
+        ties = np.append(runs(self.histories.times)[0], len(self.histories.times))
+        stops = np.minimum(
+            ties[np.searchsorted(ties, self.firsts, side="right")], stops[self.users]
+        )
+        return replace(self, counts=np.maximum(self.counts, stops - self.firsts))
+
+    def repeats(self) -> Array:
+        """Return whether each of `targets` is in its case's history."""
+        (owners, items), starts = self.targets(), self.ends - self.lengths
+        earlier = self.histories.items[ranges(starts, self.lengths)]
+        return np.isin(
+            owners << 32 | items, np.repeat(np.arange(len(self)), self.lengths) << 32 | earlier
+        )
 
     def sample(self, limit: int) -> Self:
         """Return at most `limit` cases, short histories first. Users are in a random order."""

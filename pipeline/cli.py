@@ -147,6 +147,23 @@ def serve(
 
 
 @app.command(sort_key=7)
+def tune(
+    directory: Directory,
+    /,
+    *,
+    minutes: Annotated[
+        float, Parameter(help="The time budget.", validator=validators.Number(gte=0))
+    ] = 60,
+    set_: Set = None,
+) -> None:
+    """Search models and settings on validation events, and write DIR/tuned.toml."""
+    settings = _settings(None, set_)
+    from pipeline import stages
+
+    print(json.dumps(stages.tune(directory, settings, minutes=minutes), indent=2))
+
+
+@app.command(sort_key=8)
 def demo(*, out: Out = "runs/demo") -> None:
     """Run the whole job on real grocery purchases."""
     from pipeline import demo

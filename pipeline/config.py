@@ -22,7 +22,7 @@ class TrainSettings(Section):
 
     epochs: int = Field(60, ge=1)
     batch_size: int = Field(1600, ge=1)
-    negatives: int = Field(1024, ge=1)
+    negatives: int = Field(512, ge=1)
     negative_power: float = Field(0.5, ge=0, le=1)
     learning_rate: float = Field(4e-3, gt=0, allow_inf_nan=False)
     anneal: bool = True

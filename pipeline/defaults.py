@@ -104,15 +104,15 @@ def _paper(name: str, data: Statistics) -> Values:
 
 def _rules(name: str, data: Statistics) -> Values:
     """Rules chosen on validation data. docs/configuration.md states them."""
-    events_per_item = data.events / max(data.items, 1)
+    # 1 with up to 16 events an item, falling with their logarithm to 0 at 250.
+    sparsity = float(np.interp(np.log10(data.events / max(data.items, 1) + 1), [1.2, 2.4], [1, 0]))
     values = {
         "model.max_length": 200 if _is_dense(data) else 50,
-        "model.dropout": round(
-            float(np.interp(np.log10(events_per_item + 1), [1.2, 2.4], [0.5, 0.1])), 2
-        ),
+        "model.dropout": round(0.1 + 0.5 * sparsity, 2),
+        "model.attention_dropout": round(0.4 * sparsity, 2),
         "train.epochs": int(np.clip(20_000 / np.sqrt(data.events + 1), 3, 60)),
         "train.batch_size": int(np.clip(data.events // 64, 128, 1600)),
-        "train.negatives": int(np.clip(data.items, 16, 1024)),
+        "train.negatives": int(np.clip(data.items, 16, 512)),
     }
     if name == "caser":
         values |= {"model.max_length": 5}

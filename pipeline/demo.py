@@ -15,6 +15,7 @@ SETTINGS = {
     "columns.item": "product_id",
     "columns.timestamp": "transaction_timestamp",
     "columns.intent": "product_category",
+    "columns.brand": "manufacturer_id",
     "columns.title": "product_type",
     "filter.since": "2017-10-09",  # The last twelve weeks.
     "filter.min_item_events": 5,

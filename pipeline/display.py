@@ -35,6 +35,13 @@ def show_metrics(metrics: dict[str, Any]) -> None:
             for name, values in metrics["test"].items()
         ),
     )
+    overall = metrics["slices"]["test"]["all"]
+    lead = overall["lead"][overall["best_baseline"]]
+    low, high = lead["interval"]
+    print(
+        f"NDCG@10 against the best baseline, {overall['best_baseline']}: {lead['mean']:+.4f} "
+        f"(95% interval {low:+.4f} to {high:+.4f})\n"
+    )
 
 
 def show_recommendations(answer: dict[str, Any]) -> None:

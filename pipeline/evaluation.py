@@ -14,6 +14,7 @@ from models.settings import PADDING
 from pipeline import console
 from pipeline.arrays import Array
 from pipeline.cases import Cases
+from pipeline.comparison import compare_slices
 from pipeline.config import EvaluateSettings
 from pipeline.metrics import per_case, rank_targets
 from pipeline.period import Period
@@ -70,13 +71,13 @@ def judge(ranker: Ranker, cases: Cases, items: int, k: int = 0) -> Outcome:
 
 
 def evaluate_model(
-    model: Recommender, period: Period, exclude_seen: bool, settings: EvaluateSettings
+    model: Recommender, catalogue: Catalogue, period: Period, settings: EvaluateSettings
 ) -> dict[str, Any]:
     """Return the protocol, and the metrics of the model and the baselines on each split."""
     dataset, items = period.dataset, period.sizes.items
-    catalogue = period.catalogue(exclude_seen)
+    counted = period.catalogue(catalogue.exclude_seen)
     rankers = {"model": model_ranker(model, catalogue)} | {
-        name: baseline_ranker(baseline, catalogue)
+        name: baseline_ranker(baseline, counted)
         for name, baseline in baselines(
             period.counts, period.recent_shares, period.together
         ).items()
@@ -87,20 +88,29 @@ def evaluate_model(
         "split": dataset.summary["split"],
         "ranking": "whole catalogue",
         "history": "earlier in order" if dataset.summary["ordered"] else "strictly earlier in time",
-        "exclude_seen": exclude_seen,
+        "exclude_seen": catalogue.exclude_seen,
         "repeat_share": period.repeat_share,
     }
-    results: dict[str, Any] = {"protocol": protocol, "validation": {}, "test": {}, "cold_start": {}}
+    results: dict[str, Any] = {
+        "protocol": protocol,
+        "validation": {},
+        "test": {},
+        "cold_start": {},
+        "slices": {},
+    }
     with console.progress("Evaluating") as update:
         for number, split in enumerate(("validation", "test")):
             cases = Cases.of(dataset, period.histories, split)
             warm, cold = cases[cases.lengths > 0], cases[cases.lengths == 0]
-            protocol[split] = _describe(warm, cold, limit, catalogue)
+            protocol[split] = _describe(warm, cold, limit, counted)
+            warm, ranks = warm.sample(limit), {}
             for done, (name, ranker) in enumerate(rankers.items() if len(warm) else ()):
                 update(number * len(rankers) + done, 2 * len(rankers), f"{name} on {split}")
-                outcome = judge(ranker, warm.sample(limit), items, cutoffs[-1])
+                outcome = judge(ranker, warm, items, cutoffs[-1])
                 coverage = outcome.coverage(cutoffs, dataset.summary["items"])
                 results[split][name] = outcome.means(cutoffs) | coverage
+                ranks[name] = outcome.ranks
+            results["slices"][split] = compare_slices(warm, period.counts, ranks) if ranks else {}
             if len(cold):
                 outcome = judge(rankers["model"], cold.sample(limit), items)
                 results["cold_start"][split] = outcome.means(cutoffs)

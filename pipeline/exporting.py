@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline import weights
+from pipeline.blending import catalogue_of
 from pipeline.config import Config
 from pipeline.period import Period
 from pipeline.run_folder import RunFolder
@@ -35,7 +36,7 @@ def export_weights(
     }
     return export_model(
         weights.load(folder.model, name),
-        period.catalogue(record["exclude_seen"]),
+        catalogue_of(period, record["exclude_seen"], record["blend"]),
         Vocabularies(*(table["id"].to_pylist() for table in tables)),
         str(folder.export),
         config.export,

@@ -8,7 +8,7 @@ from pipeline.arrays import Array, ranges, runs
 
 
 def rank_targets(scores: Array, cases: Array, targets: Array) -> Array:
-    """Return the 1-based ranks of each case's targets, best first, among [B, items] scores.
+    """Return the 1-based ranks of each case's targets among [B, items] scores.
 
     A tie counts against the target. A target that scores −∞ cannot be recommended: its rank is ∞.
     """
@@ -20,16 +20,17 @@ def rank_targets(scores: Array, cases: Array, targets: Array) -> Array:
         if count == 1:
             ranks[start] = np.count_nonzero(scores[case] >= own[start])
             continue
-        best_first = np.sort(own[start : start + count])[::-1]
-        worst = scores.shape[1] - np.searchsorted(np.sort(scores[case]), best_first)
+        best_first = start + np.argsort(-own[start : start + count], kind="stable")
+        worst = scores.shape[1] - np.searchsorted(np.sort(scores[case]), own[best_first])
         # Targets that tie with each other take the last places of their tie, one each.
         tied_after = np.searchsorted(worst, worst, side="right") - 1 - np.arange(count)
-        own[start : start + count], ranks[start : start + count] = best_first, worst - tied_after
+        ranks[best_first] = worst - tied_after
     return np.where(own > -np.inf, ranks, np.inf)
 
 
 def per_case(cases: Array, ranks: Array, cutoffs: Iterable[int]) -> dict[str, Array]:
-    """Return each metric's value for each case. A case's ranks are adjacent, best first."""
+    """Return each metric's value for each case. `cases` is in ascending order."""
+    ranks = ranks[np.lexsort((ranks, cases))]
     starts, counts = runs(cases)
     places = ranges(1, counts)
 

@@ -18,7 +18,7 @@ from preprocessing.errors import InputError
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 class RunFolder:
@@ -34,8 +34,10 @@ class RunFolder:
         self.logs = self.path / "tensorboard"
         self.metrics = self.path / "metrics.json"
         self.export = self.path / "export"
+        self.tuned = self.path / "tuned.toml"
         self._own = self.path / ".nextitem"
         self.checkpoint = self._own / "checkpoint.npz"
+        self.trials = self._own / "trials.log"
 
     def check_ours(self, *paths: Path) -> list[str]:
         """Refuse to replace what nextitem did not write. Return the names that it did write."""

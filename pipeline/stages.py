@@ -1,4 +1,4 @@
-"""The public functions behind `run`, `prepare`, `train`, `evaluate` and `export`.
+"""The public functions behind `run`, `prepare`, `train`, `evaluate`, `export` and `tune`.
 
 `settings` maps dotted keys to values, as `--set` does. A stage whose inputs and settings have not
 changed returns its earlier result. Frameworks are imported only once a stage has work to do.
@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+import tomli_w
+
 from pipeline import console, devices, weights
 from pipeline.config import DATASET_SECTIONS, Config, Values, build_config, flatten
 from pipeline.defaults import resolve
-from pipeline.files import read_json, write_json
+from pipeline.files import read_json, write_json, write_text
 from pipeline.frameworks import load_tensorflow
 from pipeline.run_folder import RunFolder, digest
 from preprocessing import sources
@@ -125,10 +127,12 @@ def evaluate(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
             console.say("The metrics are up to date.")
         else:
             period = _period(dataset, "train")
+            from pipeline.blending import catalogue_of
             from pipeline.evaluation import evaluate_model
 
             model = weights.load(folder.model, "evaluated")
-            metrics = evaluate_model(model, period, record["exclude_seen"], config.evaluate)
+            catalogue = catalogue_of(period, record["exclude_seen"], record["blend"])
+            metrics = evaluate_model(model, catalogue, period, config.evaluate)
             metrics["weights"] = {
                 "file": f"model/{record['files']['evaluated']}",
                 "trained_through": record["trained_through"]["evaluated"],
@@ -160,6 +164,29 @@ def export(directory: PathLike, settings: Overrides = None) -> str:
             folder.remember("export", last := {"key": key, "version": os.path.basename(path)})
         folder.write_config(config, given)
     return str(folder.export / last["version"])
+
+
+def tune(directory: PathLike, settings: Overrides = None, *, minutes: float = 60) -> dict[str, Any]:
+    """Search for better settings, going on from earlier trials. Write `directory`/tuned.toml."""
+    folder = RunFolder(directory)
+    dataset, _, given = _open(folder, settings)
+    with folder.writing(folder.tuned):
+        load_tensorflow()
+        from pipeline.tuning import search
+
+        study = search(
+            dataset, given, folder.trials, digest(dataset.summary["digest"], given), 60 * minutes
+        )
+        if not (finished := [trial for trial in study.trials if trial.state.name == "COMPLETE"]):
+            raise InputError("No trial ended in time. Allow more --minutes, or fewer train.epochs.")
+        values = study.best_trial.user_attrs["values"]
+        write_text(folder.tuned, tomli_w.dumps(resolve(given | values, dataset).section()))
+    return {
+        "config": str(folder.tuned),
+        "trials": len(finished),
+        "validation_ndcg@10": study.best_value,
+        "settings": values,
+    }
 
 
 def _open(folder: RunFolder, settings: Overrides) -> tuple[Dataset, Config, Values]:

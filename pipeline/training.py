@@ -15,6 +15,7 @@ from models.recommender import Recommender, create_model
 from pipeline import console, devices
 from pipeline.arrays import Array
 from pipeline.batches import Batches
+from pipeline.blending import fit_blend
 from pipeline.cases import Cases
 from pipeline.checkpoints import Checkpoint
 from pipeline.config import Config
@@ -64,7 +65,7 @@ def compile_model(period: Period, config: Config) -> Recommender:
     return model
 
 
-def fit(model: Recommender, batches: Batches, callback: keras.callbacks.Callback) -> None:
+def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callback) -> None:
     """Train from the optimizer's step to its last step."""
     step, last_step = model.optimizer.progress()
     if step < last_step:
@@ -75,7 +76,7 @@ def fit(model: Recommender, batches: Batches, callback: keras.callbacks.Callback
         model.fit(
             dataset,
             steps_per_epoch=last_step - step,
-            callbacks=[callback],
+            callbacks=list(callbacks),
             shuffle=False,
             verbose=0,
         )
@@ -91,16 +92,21 @@ class Training:
         self.model = compile_model(self.period, config)
         self.exclude_seen = self.model.excludes_seen
         self.plain = self.model.plain()
+        cases = Cases.of(dataset, self.period.histories, "validation")
+        limit = VALIDATION_SCORES // self.period.sizes.items
+        limit = min(max(limit, MIN_VALIDATION_USERS), MAX_VALIDATION_USERS)
+        self.cases = cases[cases.lengths > 0].sample(limit)
         variables = [*self.model.weights, *self.model.optimizer.variables]
         self.checkpoint = Checkpoint(checkpoint, key, variables, self.chief)
         self.state = self.checkpoint.restore()
 
-    def run(self, logs: Path) -> Trained:
+    def run(self, logs: Path, *callbacks: keras.callbacks.Callback) -> Trained:
         """Train, with TensorBoard's files in `logs`."""
         model, state, period = self.model, self.state, self.period
+        self.logs, self.callbacks = logs, callbacks
         batches = Batches(period, model, self.settings)
         if state.phase == "fit":
-            self._phase("Training", batches, self.settings.epochs, self._validation(batches), logs)
+            self._phase("Training", batches, self.settings.epochs, self._validation(batches))
             if not state.best_weights:
                 state.best_weights, state.best_epoch = model.get_weights(), len(state.epochs)
         latest = model.get_weights()
@@ -114,8 +120,12 @@ class Training:
             else:
                 model.set_weights(latest)
             epochs = math.ceil(REFIT_SHARE * state.best_epoch)
-            self._phase("Refitting", Batches(whole, model, self.settings), epochs, None, logs)
+            self._phase("Refitting", Batches(whole, model, self.settings), epochs, None)
             weights["refitted"], through["refitted"] = model.plain_weights(), whole.last_time
+        blend = None
+        if model.settings.blend:
+            self.plain.set_weights(weights["evaluated"])
+            blend = fit_blend(self.plain, period, self.exclude_seen, self.cases)
         targets = batches.targets_per_epoch * len(state.epochs)
         training = {
             "model": model.settings.name,
@@ -128,18 +138,19 @@ class Training:
         }
         facts = {
             "exclude_seen": self.exclude_seen,
+            "blend": blend,
             "trained_through": through,
             "training": training,
         }
         return Trained(self.plain, weights, facts)
 
     def _phase(
-        self, title: str, batches: Batches, epochs: int, validation: Validation | None, logs: Path
+        self, title: str, batches: Batches, epochs: int, validation: Validation | None
     ) -> None:
         if not self.model.optimizer.progress()[0]:
             self.model.optimizer.plan(epochs * batches.steps_per_epoch)
         writer = (
-            tf.summary.create_file_writer(str(logs))
+            tf.summary.create_file_writer(str(self.logs))
             if self.chief
             else tf.summary.create_noop_writer()
         )
@@ -148,16 +159,13 @@ class Training:
                 self.state, self.checkpoint, batches.steps_per_epoch, validation, writer, update
             )
             with supervisor.saving_on_signals():
-                fit(self.model, batches, supervisor)
+                fit(self.model, batches, supervisor, *self.callbacks)
         writer.close()
 
     def _validation(self, batches: Batches) -> Validation | None:
         """Validate on a fixed sample, seldom enough to take about a tenth of the time."""
         period, strategy = self.period, self.model.distribute_strategy
-        items = period.sizes.items
-        cases = Cases.of(period.dataset, period.histories, "validation")
-        limit = min(max(VALIDATION_SCORES // items, MIN_VALIDATION_USERS), MAX_VALIDATION_USERS)
-        cases = cases[cases.lengths > 0].sample(limit)
+        items, cases = period.sizes.items, self.cases
         if not len(cases):
             console.say("No validation event has a history, so training will not stop early.")
             return None

@@ -33,6 +33,7 @@ USUAL_NAMES = {
         "categorycode categories genre genres moviegenres",
         "department",
     ],
+    "brand": ["brand brandname brandid", "manufacturer manufacturerid vendor seller sellerid"],
     "title": ["title producttitle itemtitle movietitle", "name productname itemname"],
 }
 USUAL_NAMES["catalogue_item"] = [*USUAL_NAMES["item"], "id"]
@@ -119,7 +120,7 @@ def map_columns(
     _check_log(log, from_log, settings)
     from_catalogue: Mapping = {}
     if catalogue:
-        from_catalogue = _choose(catalogue, ["catalogue_item", "title"], settings, report)
+        from_catalogue = _choose(catalogue, ["catalogue_item", "title", "brand"], settings, report)
         if settings.columns.catalogue_item is None and catalogue.named:
             if isinstance(item := from_log["item"], str) and catalogue.find(item):
                 from_catalogue["catalogue_item"] = item

@@ -46,7 +46,7 @@ class Dataset:
 
     @cached_property
     def items(self) -> pa.Table:
-        """`id`, `intent`, `title`, and the counts of events `train`, `validation` and `test`."""
+        """`id`, `intent`, `listed`, `brand`, `title`, and the events in each split."""
         return self._table("items.parquet")
 
     @cached_property

@@ -132,5 +132,6 @@ def _digest(summary: dict[str, Any], items: pa.Table, intents: pa.Table) -> str:
     digest = hashlib.sha256(json.dumps([summary[key] for key in keys]).encode())
     titles = hash_text(items["title"].fill_null(""))
     digest.update(mix(hash_text(items["id"]), to_numpy(items["intent"]), titles).tobytes())
+    digest.update(np.stack([items["brand"].to_numpy(), items["listed"].to_numpy()]).tobytes())
     digest.update(hash_text(intents["id"]).tobytes())
     return digest.hexdigest()[:32]

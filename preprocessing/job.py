@@ -26,7 +26,7 @@ class Job:
     columns: Mapping
     catalogue_columns: Mapping
     time_format: str | None
-    # A scratch table of `id`, `intent` and `title`.
+    # A scratch table of `item`, `intent`, `brand` and `title`.
     catalogue: str | None
     # Users are hashed into this many ranges. A shard is a run of them.
     buckets: int

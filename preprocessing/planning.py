@@ -109,6 +109,7 @@ def _read_catalogue(
         table = {
             "item": ids,
             "intent": first_intents(columns.get("intent", blank), settings.input.intent_separator),
+            "brand": first_intents(columns.get("brand", blank), settings.input.intent_separator),
             "title": pc.if_else(pc.equal(titles, ""), None, titles),
         }
         tables.append(pa.table(table).filter(~missing))

@@ -80,6 +80,7 @@ class Columns(Section):
     intent: Column = Field(
         default=None, description="The item's category, in the catalogue or the log."
     )
+    brand: Column = Field(default=None, description="The item's brand, in the catalogue.")
     title: Column = Field(default=None, description="The item's name, in the catalogue.")
     catalogue_item: Column = Field(default=None, description="The item's id, in the catalogue.")
 

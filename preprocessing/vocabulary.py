@@ -15,7 +15,7 @@ from preprocessing.histories import Shard
 from preprocessing.job import Job, load
 
 _RESERVED = [""] * FIRST_INDEX
-_NO_CATALOGUE = pa.schema({"item": pa.string(), "intent": pa.string(), "title": pa.string()})
+_NO_CATALOGUE = pa.schema(dict.fromkeys(["item", "intent", "brand", "title"], pa.string()))
 
 
 class Vocabulary(NamedTuple):
@@ -41,14 +41,16 @@ def build_vocabulary(shards: list[Shard], job: Job) -> Vocabulary:
     from_log = (load(shard.files["intents"]) for shard in shards)
     claims = earliest_intents(chain([claims], from_log))
     claims = claims.filter(pc.is_in(claims["item"], ids))
-    names = _first(claims, "intent", ids)
-    intents = names.drop_null().unique().sort()
-    indices = to_numpy(pc.index_in(names, intents).fill_null(UNKNOWN - FIRST_INDEX)) + FIRST_INDEX
-    titles = _first(catalogue.filter(catalogue["title"].is_valid()).sort_by("title"), "title", ids)
+    intents, indices = _number(_first(claims, "intent", ids))
+    listed, brands, titles = (
+        _first(catalogue.sort_by(name), name, ids) for name in ("intent", "brand", "title")
+    )
 
     items = {
         "id": pa.concat_arrays([pa.array(_RESERVED), ids]),
-        "intent": np.concatenate([[PADDING, UNKNOWN], indices]),
+        "intent": indices,
+        "listed": np.pad(listed.is_valid().to_numpy(zero_copy_only=False), (FIRST_INDEX, 0)),
+        "brand": _number(brands)[1],
         "title": pa.concat_arrays([pa.nulls(FIRST_INDEX, pa.string()), titles]),
     }
     return Vocabulary(
@@ -80,6 +82,13 @@ def earliest_intents(tables: Iterable[pa.Table]) -> pa.Table:
         pairs = pa.concat_tables([held, table]).group_by(["item", "intent"], use_threads=False)
         held = pairs.aggregate([("time", "min")]).rename_columns({"time_min": "time"})
     return held.sort_by([("time", "ascending"), ("intent", "ascending")])
+
+
+def _number(names: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct names in order, and each item's index among them, after the reserved rows."""
+    distinct = names.drop_null().unique().sort()
+    indices = to_numpy(pc.index_in(names, distinct).fill_null(UNKNOWN - FIRST_INDEX)) + FIRST_INDEX
+    return distinct, np.concatenate([[PADDING, UNKNOWN], indices])
 
 
 def _first(table: pa.Table, name: str, ids: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ import pytest
 
 from models.scoring import top_k
 from pipeline import stages, weights
+from pipeline.blending import catalogue_of
 from pipeline.evaluation import model_ranker
 from pipeline.histories import Histories
 from pipeline.period import Period
@@ -72,10 +73,9 @@ def test_the_export_knows_the_held_out_events(home, first):
 def test_the_export_ranks_as_the_evaluator_does(home, first):
     dataset = Dataset(home / "run" / "dataset")
     period = Period(dataset, Histories.load(dataset), "test")
-    exclude_seen = weights.read_record(home / "run" / "model")["exclude_seen"]
-    ranker = model_ranker(
-        weights.load(home / "run" / "model", "refitted"), period.catalogue(exclude_seen)
-    )
+    record = weights.read_record(home / "run" / "model")
+    catalogue = catalogue_of(period, record["exclude_seen"], record["blend"])
+    ranker = model_ranker(weights.load(home / "run" / "model", "refitted"), catalogue)
     user = np.array([7], np.int32)
     items, scores = top_k(ranker(user, period.histories.padded(user)), 10)
     answer = recommend(home / "run", user=dataset.users["id"][7].as_py())

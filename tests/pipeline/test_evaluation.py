@@ -45,7 +45,7 @@ def test_a_constant_model_gets_no_hits_and_new_items_are_misses(tmp_path):
     period = period_of(prepared(tmp_path, histories))
     model = create_model(ModelSettings(name="sasrec", width=4), period.sizes)
     model.set_weights([0 * weight for weight in model.get_weights()])
-    metrics = evaluate_model(model, period, False, EvaluateSettings())
+    metrics = evaluate_model(model, period.catalogue(False), period, EvaluateSettings())
     assert metrics["validation"]["model"]["hr@20"] == 0
     assert metrics["validation"]["cooccurrence"]["hr@10"] > 0.8
     # Everyone's test item is one that training never saw. Counting it would be a leak.

@@ -37,7 +37,7 @@ def test_a_constant_scorer_gets_no_hits():
 def test_a_target_that_cannot_be_recommended_is_a_miss():
     scores, cases = np.array([[-np.inf, 1.0, 2.0]] * 2), np.array([0, 1, 1])
     ranks = rank_targets(scores, cases, np.array([0, 0, 1]))
-    assert ranks.tolist() == [np.inf, 2, np.inf]
+    assert ranks.tolist() == [np.inf, np.inf, 2]
     assert per_case(cases, ranks, [10])["map"].tolist() == [0, 0.25]
 
 

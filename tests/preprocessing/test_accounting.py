@@ -120,14 +120,16 @@ def test_a_time_split_that_cannot_be_made_is_refused(tmp_path):
 def test_intents_come_from_the_catalogue_and_then_from_the_earliest_event(tmp_path):
     events = [("a", "x"), ("b", "old"), ("b", "new"), ("b", "new"), ("c", "NULL"), ("d", "y|z")]
     rows = [("u", item, START + n, intent) for n, (item, intent) in enumerate(events)]
-    catalogue = [("a", "Tea", 'Green, 12"'), ("d", "", ""), ("unsold", "Pots", "Pot")]
+    catalogue = [("a", "Tea", 'Green, 12"', "Z"), ("d", "", "", "Y"), ("unsold", "Pots", "Pot", "")]
     dataset = prepared(
         write_csv(tmp_path / "log.csv", rows, (*HEADER, "category")),
-        items=write_csv(tmp_path / "items.csv", catalogue, ("id", "Category", "name")),
+        items=write_csv(tmp_path / "items.csv", catalogue, ("id", "Category", "name", "Brand")),
     )
     assert intents(dataset) == {"a": "Tea", "b": "old", "c": "", "d": "y", "unsold": "Pots"}
     assert dataset.items["title"].to_pylist() == [None, None, 'Green, 12"', None, None, None, "Pot"]
     assert dataset.items["intent"].to_pylist()[:2] == [0, 1]
+    assert dataset.items["brand"].to_pylist() == [0, 1, 3, 1, 1, 2, 1]
+    assert dataset.items.filter(dataset.items["listed"])["id"].to_pylist() == ["a", "unsold"]
     keys = [
         "items",
         "intents",
