@@ -33,7 +33,7 @@ TABLES: dict[str, dict[str, tuple[str, Values]]] = {
         "ml-1m": ("ml-1m", LOO | {"filter.min_item_events": 5}),
     },
     "models": {
-        "beauty-cafe": ("beauty", CAFE),
+        "beauty-0": ("beauty", CAFE),
         "beauty-sasrec": ("beauty", SASREC),
         "beauty-caser": ("beauty", LOO | {"model.name": "caser"}),
     },

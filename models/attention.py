@@ -8,6 +8,8 @@ from keras import ops
 from models.dropout import dropout, fork
 from models.types import Tensor
 
+SPAN = 100
+
 
 def visibility(positions: Tensor) -> Tensor:
     """Return [R, L, L]: whether slot j is slot i or an earlier one of the same history."""
@@ -26,6 +28,13 @@ def by_distance(values: Tensor, length: Tensor) -> Tensor:
     line = ops.concatenate([values[:, :length], ops.zeros_like(values[:, :1])], axis=1)
     copies = ops.reshape(ops.tile(line[:, None, :], (1, length, 1)), (heads, -1))
     return ops.swapaxes(ops.reshape(copies[:, : length * length], (heads, length, length)), 1, 2)
+
+
+def _spans(length: int | None) -> list[slice]:
+    """Cut a long row's queries into runs, each of which can skip the keys that come after it."""
+    if length is None or length <= SPAN:
+        return [slice(None)]
+    return [slice(start, start + SPAN) for start in range(0, length, SPAN)]
 
 
 class SelfAttention(keras.layers.Layer):
@@ -64,9 +73,15 @@ class SelfAttention(keras.layers.Layer):
         queries *= self.head_width**-0.5
         if self.locality:
             queries += self.locality_weights
-        logits = ops.matmul(queries, ops.swapaxes(keys, 2, 3))
-        if self.locality:
-            logits += by_distance(ops.sum(self.distances * self.locality_weights, axis=-1), length)
-        shares = ops.softmax(ops.where(visible[:, None], logits, float("-inf")))
-        mixed = ops.matmul(dropout(shares, self.rate, fork(seeds, 0)), values)
+            biases = by_distance(ops.sum(self.distances * self.locality_weights, axis=-1), length)
+        parts = []
+        for site, span in enumerate(_spans(visible.shape[1])):
+            earlier = slice(span.stop)
+            logits = ops.matmul(queries[:, :, span], ops.swapaxes(keys[:, :, earlier], 2, 3))
+            if self.locality:
+                logits += biases[:, span, earlier]
+            shares = ops.softmax(ops.where(visible[:, None, span, earlier], logits, float("-inf")))
+            shares = dropout(shares, self.rate, fork(seeds, site))
+            parts.append(ops.matmul(shares, values[:, :, earlier]))
+        mixed = ops.concatenate(parts, axis=2)
         return self.mix(ops.reshape(ops.swapaxes(mixed, 1, 2), (-1, self.heads * self.head_width)))

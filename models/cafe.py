@@ -44,4 +44,15 @@ class CaFe(Recommender):
         fine = self.item_logits(query, items["ids"])
         if self.settings.loss == "binary":
             return fine
-        return ops.log_sigmoid(self.intent_logits(query, items["intents"])) + ops.log_sigmoid(fine)
+        return log_joint(self.intent_logits(query, items["intents"]), fine)
+
+
+@ops.custom_gradient
+def log_joint(coarse: Tensor, fine: Tensor) -> Any:
+    """Return log σ(coarse) + log σ(fine), with one logarithm in place of two slower ones."""
+    remainder = (1 + ops.exp(-ops.abs(coarse))) * (1 + ops.exp(-ops.abs(fine)))
+
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        return upstream * ops.sigmoid(-coarse), upstream * ops.sigmoid(-fine)
+
+    return ops.minimum(coarse, 0.0) + ops.minimum(fine, 0.0) - ops.log(remainder), gradient

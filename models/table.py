@@ -34,8 +34,12 @@ class Table(keras.layers.Layer):
     def dot(self, queries: Tensor, ids: Tensor | None = None) -> Tensor:
         """Return [N, K] products of [N, D] queries with the rows of [K] or [N, K] ids."""
         queries, vectors = ops.cast(queries, "float32"), self(ids)
-        if len(vectors.shape) == 2:
+        if ids is None:
             return ops.matmul(queries, ops.transpose(vectors))
+        if len(vectors.shape) == 2:
+            # The signs cancel. They keep XLA from folding the transpose into the gradient's
+            # product, which a CPU then takes twice as long over.
+            return ops.matmul(-queries, -ops.transpose(vectors))
         return ops.sum(queries[:, None, :] * vectors, axis=-1)
 
 

@@ -83,3 +83,10 @@ def test_caser(history):
     z_and_user = np.concatenate([z, value(model.users.rows)[2]])
     expected = value(model.output_items.rows) @ z_and_user + value(model.item_biases.rows)[:, 0]
     np.testing.assert_allclose(item_logits(model, packed(history))[-1], expected, atol=1e-4)
+
+
+def test_long_rows_are_attended_in_spans_to_the_same_effect(monkeypatch):
+    model = random_model("sasrec")
+    whole = item_logits(model, packed(HISTORY))
+    monkeypatch.setattr("models.attention.SPAN", 4)
+    np.testing.assert_allclose(item_logits(model, packed(HISTORY)), whole, atol=1e-5)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from scipy.special import log_expit, logsumexp
+import tensorflow as tf
+from scipy.special import expit, log_expit, logsumexp
 
+from models.cafe import log_joint
 from models.objectives import without_seen
 from tests.models.support import INTENTS, packed, random_model
 
@@ -66,3 +68,14 @@ def test_only_a_querys_own_history_is_ruled_out_as_seen():
         [0, 1, 0, 0],
         [0, 1, 1, 0],
     ]
+
+
+def test_the_joint_logit_and_its_gradient_hold_at_extremes():
+    coarse, fine = tf.constant([-200.0, 0, 3, 90]), tf.constant([-15.0, 0, -120, 90])
+    with tf.GradientTape() as tape:
+        tape.watch([coarse, fine])
+        joint = log_joint(coarse, fine)
+    np.testing.assert_allclose(joint, log_expit(coarse) + log_expit(fine), atol=1e-5)
+    np.testing.assert_allclose(
+        tape.gradient(joint, [coarse, fine]), expit([-coarse, -fine]), atol=1e-6
+    )
