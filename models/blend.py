@@ -16,7 +16,6 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from models.filters import pick
 from models.types import Tensor
 
 LATEST = 10  # The items whose neighbours count.
@@ -43,10 +42,9 @@ class Bonus(NamedTuple):
     values: Tensor  # [B, M]
 
     def add_to_all(self, logits: Tensor) -> Tensor:
-        """Return [B, items] logits with the values added."""
-        places = ops.reshape(ops.stack([_rows(self.items), self.items], axis=-1), (-1, 2))
-        updates = ops.reshape(pick(logits, self.items) + self.values, (-1,))
-        return ops.scatter_update(logits, places, updates)
+        """Return [B, items] logits with the values added. The padding column takes the repeats."""
+        places = ops.reshape(ops.stack([_rows(self.items), self.distinct_items()], -1), (-1, 2))
+        return ops.scatter_update(logits, places, ops.reshape(self.values, (-1,)), reduction="add")
 
     def distinct_items(self) -> Tensor:
         """Return the items, with padding in place of each repeat."""
@@ -89,12 +87,6 @@ class Blender(keras.layers.Layer):
             seen = evidence[..., EVIDENCE.index("count")] > 0
             values += ops.where(seen, ops.take(self.repeat_priors, items, axis=0), 0.0)
         return Bonus(items, values)
-
-    def logits(self, network: Tensor, bonus: Bonus, items: Tensor | None = None) -> Tensor:
-        """Return r^v for [B, K] items or for all, given the network's own."""
-        if items is None:
-            return bonus.add_to_all(network * self.scale + self.priors)
-        return network * self.scale + ops.take(self.priors, items, axis=0) + bonus.of(items)
 
     def evidence(self, history: Tensor) -> tuple[Tensor, Tensor]:
         """Return [B, M] items in ascending order and their [B, M, kinds] evidence.

@@ -40,11 +40,8 @@ class Caser(Recommender):
         user = self.users(self._some_unknown(rows["users"], fork(seeds, 1)))
         return Query(item=ops.concatenate([z, ops.cast(user, z.dtype)], axis=1))  # [z; P]
 
-    def item_logits(self, query: Query, items: Tensor | None = None) -> Tensor:
-        return super().item_logits(query, items) + self.item_biases(items)[..., 0]
-
-    def item_vectors(self) -> tuple[Tensor, Tensor]:
-        return self.output_items(), self.item_biases()[:, 0]
+    def item_shifts(self, items: Tensor | None = None) -> Tensor:
+        return self.item_biases(items)[..., 0] + self.offset
 
     def _windows(self, rows: Rows) -> Tensor:
         """Return [L, N]: each query's last L items, oldest first, padded at the start."""

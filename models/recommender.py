@@ -47,11 +47,11 @@ class Recommender(keras.Model):
 
     def item_logits(self, query: Query, items: Tensor | None = None) -> Tensor:
         """Return r^v, [N, K], for [K] or [N, K] items, or for all items."""
-        return self.output_items.dot(query["item"], items) + self.offset
+        return self.output_items.dot(query["item"], items) + self.item_shifts(items)
 
-    def item_vectors(self) -> tuple[Tensor, Tensor]:
-        """Return [items, D] vectors and [items] biases: r^v is query · vector + bias + offset."""
-        return self.output_items(), ops.zeros((self.item_count,))
+    def item_shifts(self, items: Tensor | None = None) -> Tensor:
+        """Return the part of r^v that is the same for every query."""
+        return self.offset
 
     def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
         """Return r^c, shaped like `item_logits`. Only for models with an intent head."""

@@ -103,8 +103,9 @@ class Scorer(keras.layers.Layer):
         return pick(padded, ops.flip(ops.top_k(columns, length)[0], axis=1))  # Column 0 is padding.
 
     def item_vectors(self) -> tuple[Tensor, Tensor]:
-        """Return vectors and biases: r^v is query · vector + bias + a constant + the bonus."""
-        vectors, biases = self.model.item_vectors()
+        """Return vectors and biases: r^v is query · vector + bias + the bonus."""
+        vectors = self.model.output_items()
+        biases = ops.broadcast_to(self.model.item_shifts(), vectors.shape[:1])
         if self.blender is None:
             return vectors, biases
         return vectors * self.blender.scale, biases * self.blender.scale + self.blender.priors
@@ -113,11 +114,22 @@ class Scorer(keras.layers.Layer):
         return ops.cast(ops.take(self.item_intents, items, axis=0), "int32")
 
     def item_logits(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
-        """Return r^v for [B, K] items, or for all. Every score of an item starts here."""
-        logits = self.model.item_logits(encoded.query, items)
-        if self.blender is None or encoded.bonus is None:
+        """Return r^v for [B, K] items, or for all; −∞ if unknown. Every score starts here."""
+
+        def of_items(values: Tensor) -> Tensor:
+            return values if items is None else ops.take(values, items, axis=0)
+
+        # All that is the same for every user is summed first, to spare passes over [B, items].
+        queries, shifts = encoded.query["item"], self.model.item_shifts(items)
+        if self.blender is not None:
+            queries *= self.blender.scale
+            shifts = shifts * self.blender.scale + of_items(self.blender.priors)
+        logits = self.model.output_items.dot(queries, items) + (shifts + of_items(self.log_known))
+        if encoded.bonus is None:
             return logits
-        return self.blender.logits(logits, encoded.bonus, items)
+        return (
+            encoded.bonus.add_to_all(logits) if items is None else logits + encoded.bonus.of(items)
+        )
 
     def logits(self, encoded: Encoded, items: Tensor) -> tuple[Tensor, Tensor]:
         """Return finite r^c and r^v for [B, K] items. An item's score is σ(r^c) · σ(r^v)."""
@@ -175,7 +187,7 @@ class Scorer(keras.layers.Layer):
                 keys = log_factor(keys) + spread(coarse, self.item_intents)
             else:
                 keys = log_factor(keys) + pick(coarse, self.intents_of(items))
-        return keys + (self.log_known if items is None else ops.take(self.log_known, items, axis=0))
+        return keys
 
     def to_log_scores(self, keys: Tensor) -> Tensor:
         return keys if self.model.has_intent_head else log_factor(keys)
@@ -189,6 +201,9 @@ class Scorer(keras.layers.Layer):
 
 
 def log_factor(logits: Tensor) -> Tensor:
-    """Return log σ(below_saturation(logits)), in half the time. Below −30 it is the logit."""
-    odds = ops.exp(-ops.clip(logits, -30.0, _KNEE)) / ops.maximum(logits - (_KNEE - 1), 1.0)
-    return ops.minimum(logits, -ops.log1p(odds))
+    """Return log σ(below_saturation(logits)). Logits are usually low, which allows a cheap form."""
+    return ops.cond(
+        ops.any(ops.max(logits, axis=-1) > _KNEE / 2),
+        lambda: ops.log_sigmoid(below_saturation(logits)),
+        lambda: logits - ops.log(1 + ops.exp(logits)),
+    )

@@ -1,12 +1,13 @@
 """Fits the few numbers of models/blend.py on validation events, and applies them to a period."""
 
 import dataclasses
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
 from scipy import optimize, special
 
-from models.blend import EVIDENCE, Blend, locate
+from models.blend import EVIDENCE, Blend, Blender, locate
 from models.recommender import Recommender
 from models.scoring import NEVER, Catalogue, Scorer, top_k
 from pipeline.arrays import Array
@@ -93,6 +94,7 @@ def _observe(model: Recommender, period: Period, exclude_seen: bool, cases: Case
     r^c, what the other numbers multiply, which candidates are real, and which are targets.
     """
     scorer = Scorer(model, catalogue_of(period, exclude_seen, GENEROUS | {"shift": -10.0}))
+    blender = cast(Blender, scorer.blender)
     new = period.counts == 0
     signature = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)]
 
@@ -105,7 +107,7 @@ def _observe(model: Recommender, period: Period, exclude_seen: bool, cases: Case
             (tf.where(new, 0.0, NEVER), NEW_CANDIDATES),
         )
         items = tf.concat([top_k(scores + only, min(k, len(new)))[0] for only, k in groups], axis=1)
-        sources, evidence = scorer.blender.evidence(scorer.known_history(history))
+        sources, evidence = blender.evidence(scorer.known_history(history))
         places, found = locate(sources, items)
         evidence = tf.gather(tf.reshape(evidence, (-1, evidence.shape[2])), places)
         evidence *= tf.cast(found, tf.float32)[..., None]

@@ -29,7 +29,8 @@ def progress(title: str) -> Iterator[Callable[[int, int, str], None]]:
             nonlocal shown
             bar.update(task, completed=done, total=total, note=note)
             if bar.disable and time.monotonic() - shown > _LOG_INTERVAL:
-                shown, left = time.monotonic(), timedelta(seconds=bar.tasks[0].time_remaining or 0)
-                say(f"{title}: {done / total:.0%}, {left} left. {note}".rstrip())
+                shown, seconds = time.monotonic(), bar.tasks[0].time_remaining
+                left = f", {timedelta(seconds=seconds)} left" if seconds else ""
+                say(f"{title}: {done / total:.0%}{left}. {note}".rstrip())
 
         yield update

@@ -11,10 +11,14 @@ from preprocessing.errors import InputError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` if the block ends well."""
+def replacing(path: Path, writer: str = "partial") -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` if the block ends well.
+
+    Writers that hold no lock must have different names. Under a lock, the one name lets a run
+    clear away what a killed one left.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{path.name}")
+    temporary = path.with_name(f".{writer}-{path.name}")
     try:
         yield temporary
         with temporary.open("rb+") as file:

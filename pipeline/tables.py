@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -45,7 +46,7 @@ def write_tables(out: str | os.PathLike[str], tables: Iterable[pa.Table]) -> int
         )
     try:
         with (
-            replacing(path) as partial,
+            replacing(path, f"partial-{uuid.uuid4().hex}") as partial,
             partial.open("wb") as file,
             _WRITERS[suffix](file) as write,
         ):

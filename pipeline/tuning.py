@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import optuna
+from optuna.storages.journal import JournalFileBackend
 
 from models.settings import MODELS
 from pipeline import console
@@ -28,8 +29,11 @@ SHARED = {
     "train.weight_decay": Between(0.01, 1.0, log=True),
     "train.negative_power": Between(0.0, 1.0),
 }
-ATTENTION = {"model.blocks": Choice([1, 2, 3]), "model.attention_dropout": Between(0.0, 0.5)}
-OWN = {
+ATTENTION: Values = {
+    "model.blocks": Choice([1, 2, 3]),
+    "model.attention_dropout": Between(0.0, 0.5),
+}
+OWN: dict[str, Values] = {
     "sasrec": ATTENTION,
     "cafe": ATTENTION | {"model.intent_weight": Between(0.01, 1.0, log=True)},
     "caser": {"model.user_dropout": Between(0.0, 1.0)},
@@ -61,7 +65,7 @@ def search(
     """Add trials to the study `name` for about `seconds`. Keys in `fixed` are not searched."""
     deadline = time.monotonic() + seconds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    backend = optuna.storages.journal.JournalFileBackend(str(journal))
+    backend = JournalFileBackend(str(journal))
     study = optuna.create_study(
         storage=optuna.storages.JournalStorage(backend),
         study_name=name,

@@ -1,5 +1,7 @@
 import numpy as np
 
+from models.blend import Blend
+from models.cooccurrence import Cooccurrence
 from models.recommender import create_model
 from models.settings import ModelSettings, Sizes
 
@@ -32,3 +34,23 @@ def packed(*histories, length=None, user=2):
 
 def item_logits(model, rows):
     return np.asarray(model.item_logits(model(rows)))
+
+
+def random_blend(items, neighbours=5):
+    random = np.random.default_rng(0)
+    events = 10 * items
+    together = Cooccurrence(np.arange(events) // 10, random.integers(2, items - 1, events), items)
+    priors = random.normal(0, 0.5, (2, items)).astype(np.float32)
+    weights = np.array([1.5, 1.0, 0.9, -0.4, 0.3], np.float32)
+    return Blend(0.6, 0.8, *priors, weights, *together.neighbours(neighbours))
+
+
+def blended(blend, logits, history, repeats):
+    """Return r^v from the network's logits for all items, by the blend's definition."""
+    totals = np.zeros((len(logits), 5))
+    for age, item in enumerate(reversed(history)):
+        totals[item, 2:] += [1, 0.99**age, 0.9**age] if repeats else 0
+        for neighbour, strengths in zip(blend.neighbours[item], blend.strengths[item], strict=True):
+            totals[neighbour, :2] += strengths * [0.75**age, 0.3**age] if age < 10 else 0
+    bonus = np.log1p(totals) @ blend.weights + (totals[:, 2] > 0) * blend.repeat_priors
+    return blend.scale * logits + blend.priors + bonus

@@ -2,39 +2,21 @@ import numpy as np
 import pytest
 from scipy.special import log_expit
 
-from models.blend import Blend
 from models.cooccurrence import Cooccurrence
 from models.scoring import Catalogue, Scorer
-from tests.models.support import INTENTS, SIZES, packed, random_model
+from tests.models.support import INTENTS, SIZES, blended, packed, random_blend, random_model
 
-RANDOM = np.random.default_rng(0)
-BLEND = Blend(
-    0.6,
-    0.8,
-    RANDOM.normal(size=SIZES.items).astype(np.float32),
-    RANDOM.normal(size=SIZES.items).astype(np.float32),
-    np.array([1.5, 1.0, 0.9, -0.4, 0.3], np.float32),
-    *Cooccurrence(np.arange(300) // 10, RANDOM.integers(2, 29, 300), SIZES.items).neighbours(5),
-)
+BLEND = random_blend(SIZES.items)
 KNOWN = (np.arange(SIZES.items) > 1) & (np.arange(SIZES.items) < 29)
 # Longer than the network's window and than the neighbours' reach, with repeats.
 HISTORY = [4, 7, 4, 20, 9, 11, 12, 13, 4, 15, 16, 9, 18, 3]
-
-
-def expected_bonus(repeats):
-    totals = np.zeros((SIZES.items, 5))
-    for age, item in enumerate(reversed(HISTORY)):
-        totals[item, 2:] += [1, 0.99**age, 0.9**age] if repeats else 0
-        for neighbour, strengths in zip(BLEND.neighbours[item], BLEND.strengths[item], strict=True):
-            totals[neighbour, :2] += strengths * [0.75**age, 0.3**age] if age < 10 else 0
-    return np.log1p(totals) @ BLEND.weights + (totals[:, 2] > 0) * BLEND.repeat_priors
 
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_the_blended_score_equals_numpy_for_all_items_and_for_some(repeats):
     model = random_model("cafe")
     query = model(packed(HISTORY[-6:]))
-    fine = 0.6 * np.asarray(model.item_logits(query))[-1] + BLEND.priors + expected_bonus(repeats)
+    fine = blended(BLEND, np.asarray(model.item_logits(query))[-1], HISTORY, repeats)
     coarse = 0.8 * np.asarray(model.intent_logits(query))[-1, INTENTS]
     wanted = KNOWN & (repeats | ~np.isin(np.arange(SIZES.items), HISTORY))
 

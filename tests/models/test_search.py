@@ -1,5 +1,6 @@
 """The fast search, on a catalogue whose vectors lie in clusters."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,7 @@ from serving.export import Vocabularies, export_model
 from serving.session import Session, unfiltered
 from serving.settings import ExportSettings
 from serving.versions import read_manifest
+from tests.models.support import random_blend
 from tests.serving.shop import NAMES, random_model
 
 SIZES = Sizes(users=4, items=20_000, intents=12)
@@ -31,6 +33,12 @@ CATALOGUE = Catalogue(
 )
 
 
+def strong_blend():
+    """A blend whose bonus lifts items from any cell into the top 10."""
+    blend = random_blend(SIZES.items)
+    return blend._replace(priors=0.02 * blend.priors, weights=8 * blend.weights)
+
+
 @cache
 def searching(name, spread=0.02):
     model, random = random_model(name, SIZES, width=16), np.random.default_rng(1)
@@ -41,7 +49,9 @@ def searching(name, spread=0.02):
         model.item_biases.rows.assign(random.normal(0, 0.02, (SIZES.items, 1)))
     if name == "cafe":
         model.intents.rows.assign(model.intents.rows * 0.02)
-    scorer = Scorer(model, CATALOGUE)
+    scorer = Scorer(
+        model, CATALOGUE if name == "sasrec" else replace(CATALOGUE, blend=strong_blend())
+    )
     return scorer, *choose_search(scorer, USERS, HISTORIES, 10, 0.99)
 
 
@@ -100,7 +110,8 @@ def test_rows_that_the_shortlist_cannot_answer_get_exact_search():
 def test_the_export_serves_the_fast_search(tmp_path):
     scorer, search, report = searching("cafe")
     vocabularies = Vocabularies(*(["", "", *map(str, range(2, size))] for size in SIZES[:3]))
-    arguments = scorer.model, CATALOGUE, vocabularies, str(tmp_path), ExportSettings(search="fast")
+    catalogue = replace(CATALOGUE, blend=strong_blend())
+    arguments = scorer.model, catalogue, vocabularies, str(tmp_path), ExportSettings(search="fast")
     folder = export_model(*arguments, manifest={}, sample=(USERS, HISTORIES))
     assert read_manifest(folder)["search"] == report
     session, histories = Session(folder), np.concatenate([HISTORIES[:20], [[1, 1, 1]]], dtype="i4")

@@ -13,6 +13,7 @@ from models.scoring import Catalogue
 from models.settings import ModelSettings, Sizes
 from serving.export import Vocabularies, export_model
 from serving.settings import ExportSettings
+from tests.models.support import blended, random_blend
 
 LONG_ID = "an id too long to be stored inside a TensorFlow string"
 ITEMS = ["", "", "007", "7", "0", "café ☕", "two\nlines", LONG_ID, "=1+1", "1234567890123456789"]
@@ -75,14 +76,20 @@ class Shop:
         """σ(r^c) · σ(r^v) of every item, or the shares of recent events."""
         if (query := self.query(user, history)) is None:
             return self.catalogue.popularity.astype(float)
-        vectors, biases = map(np.asarray, self.model.item_vectors())
-        scores = expit(vectors @ query["item"] + biases + self.model.offset)
+        logits = self.model.output_items.rows.numpy() @ query["item"] + np.asarray(
+            self.model.item_shifts()
+        )
+        if blend := self.catalogue.blend:
+            logits = blended(blend, logits, self.known(history), not self.catalogue.exclude_seen)
+        scores = expit(logits)
         if self.model.has_intent_head:
             scores *= self.intent_factors(query)[self.catalogue.item_intents]
         return scores * self.catalogue.known_items
 
     def intent_factors(self, query):
-        return expit(self.model.intents.rows.numpy() @ query["intent"])
+        return expit(
+            self.catalogue.blend.intent_scale * self.model.intents.rows.numpy() @ query["intent"]
+        )
 
     def unseen_scores(self, user, history):
         scores = self.scores(user, history)
@@ -136,7 +143,7 @@ def _best(ids, scores, eligible, k):
 
 @cache
 def make_shop(name):
-    """Caser's shop is one where people buy again."""
+    """Caser's shop is one where people buy again. SASRec's has no blend."""
     intents = np.array([0, 1, *(1 + np.arange(len(ITEMS) - 3) % 4), 5], np.int32)
     known = np.array([item not in ("", "never sold") for item in ITEMS])
     counts = np.random.default_rng(1).permutation(len(ITEMS)) + 1
@@ -146,6 +153,7 @@ def make_shop(name):
         known_users=np.array([user not in ("", "never came") for user in USERS]),
         popularity=(counts * known / counts[known].sum()).astype(np.float32),
         exclude_seen=name != "caser",
+        blend=None if name == "sasrec" else random_blend(len(ITEMS)),
     )
     return Shop(random_model(name, Sizes(*map(len, VOCABULARIES))), catalogue)
 
