@@ -86,8 +86,17 @@ def measure(log: Path, catalogue: Path, run: Path, settings: Values) -> dict[str
         "test": metrics["test"]["model"]["ndcg@10"],
         "network alone": network_alone(run, metrics["protocol"]["exclude_seen"]),
         "seconds": round(seconds),
+        "seconds until 0.06": seconds_until(run, 0.06),
         "leads": overall["lead"],
     }
+
+
+def seconds_until(run: Path, ndcg: float) -> float | None:
+    """Return the training time until the network's validation NDCG@10 reached `ndcg`."""
+    epochs = weights.read_record(run / "model")["training"]["epochs"]
+    return next(
+        (round(e["seconds"]) for e in epochs if e.get("validation_ndcg@10", 0) >= ndcg), None
+    )
 
 
 def main(table: str, data: Path, out: Path, only: list[str] | None) -> None:

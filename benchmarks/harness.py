@@ -13,7 +13,6 @@ from pipeline.frameworks import load_tensorflow
 from preprocessing.dataset import Dataset
 
 PUBLISHED_PROTOCOL = {"split.method": "leave-one-out", "columns.order": "position"}
-WARMUP_STEPS = 3
 
 
 def prepare(data: Path, out: Path, settings: Values, catalogue: bool = True) -> Dataset:
@@ -37,7 +36,7 @@ class Trainer:
         self.period = Period(dataset, Histories.load(dataset), "train")
         self.model = compile_model(self.period, config)
         self.batches = Batches(self.period, self.model, config.train)
-        self.model.optimizer.plan(10**6)
+        self.model.optimizer.plan(1000, self.batches.steps_per_epoch)
 
     def step_seconds(self, seconds: float) -> float:
         """Return the mean time of a step of `model.fit`, input included, after a warm-up."""
@@ -46,14 +45,15 @@ class Trainer:
         from pipeline.training import fit
 
         ends: list[float] = []
+        steps: list[int] = []
 
-        def after_step(batch: int, logs: Any) -> None:
+        def after_call(batch: int, logs: Any) -> None:
+            steps.append(int(logs["steps"]))
             ends.append(time.perf_counter())
-            timed = ends[WARMUP_STEPS:]
-            self.model.stop_training = bool(timed) and timed[-1] - timed[0] >= seconds
+            self.model.stop_training = ends[-1] - ends[0] >= seconds
 
-        fit(self.model, self.batches, keras.callbacks.LambdaCallback(on_train_batch_end=after_step))
-        return (ends[-1] - ends[WARMUP_STEPS]) / (len(ends) - WARMUP_STEPS - 1)
+        fit(self.model, self.batches, keras.callbacks.LambdaCallback(on_train_batch_end=after_call))
+        return (ends[-1] - ends[0]) / sum(steps[1:])
 
     def targets_per_second(self, seconds: float) -> float:
         """Count real targets only. Rows are dealt evenly, so every step has about as many."""

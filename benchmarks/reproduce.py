@@ -40,8 +40,6 @@ VARIANTS: dict[str, dict[str, Values]] = {
 def report(label: str, dataset: Dataset, settings: Values, through: str) -> None:
     """Train for a fixed number of epochs on the events up to `through`, and print test metrics."""
     load_tensorflow()
-    import keras
-
     from pipeline.batches import Batches
     from pipeline.cases import Cases
     from pipeline.evaluation import judge, model_ranker
@@ -52,8 +50,8 @@ def report(label: str, dataset: Dataset, settings: Values, through: str) -> None
     config, period = resolve(settings, dataset), Period(dataset, Histories.load(dataset), through)
     model = compile_model(period, config)
     batches = Batches(period, model, config.train)
-    model.optimizer.plan(config.train.epochs * batches.steps_per_epoch)
-    fit(model, batches, keras.callbacks.Callback())
+    model.optimizer.plan(config.train.epochs, batches.steps_per_epoch)
+    fit(model, batches)
     cases = Cases.of(dataset, period.histories, "test").sample(period.sizes.users)
     for joint in {model.has_intent_head, False}:
         model.has_intent_head = joint

@@ -38,6 +38,7 @@ class RowwiseAdam(keras.optimizers.Adam):
         self._table_numbers = {id(table): number for number, table in enumerate(tables)}
         self.step = self.add_variable((), dtype="int64", name="step")
         self.last_step = self.add_variable((), dtype="int64", name="last_step")
+        self.epoch_steps = self.add_variable((), dtype="int64", name="epoch_steps")
         self.warmup = self.add_variable((), dtype="float32", name="warmup")
         self.cooldown = self.add_variable((), dtype="float32", name="cooldown")
         self.decayed = self.add_variable((), dtype="float32", name="decayed")  # Σ rate · decay
@@ -54,8 +55,10 @@ class RowwiseAdam(keras.optimizers.Adam):
     def iterations(self) -> keras.Variable:
         return self.step
 
-    def plan(self, steps: int) -> None:
-        """Set the number of steps that training will take."""
+    def plan(self, epochs: int, epoch_steps: int) -> None:
+        """Set how long training will be. Call it before `fit`."""
+        steps = epochs * epoch_steps
+        self.epoch_steps.assign(epoch_steps)
         self.last_step.assign(steps)
         self.warmup.assign(min(WARMUP_STEPS, steps / 10))
         self.cooldown.assign(COOLDOWN_SHARE * steps)
@@ -72,6 +75,10 @@ class RowwiseAdam(keras.optimizers.Adam):
     def progress(self) -> tuple[int, int]:
         """Return the steps taken, and the steps planned."""
         return int(self.step.numpy()), int(self.last_step.numpy())
+
+    def steps_to_pause(self) -> Tensor:
+        """Return the steps left in this epoch."""
+        return self.epoch_steps - self.step % self.epoch_steps
 
     def reset(self) -> None:
         """Forget the moments and the schedule."""

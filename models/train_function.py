@@ -13,11 +13,12 @@ import tensorflow as tf
 
 from models.types import Tensor
 
+STEPS_PER_CALL = 16  # Keras and the callbacks take about a millisecond between calls.
 _NO_ROW = tf.int32.max
 
 
 def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]]:
-    """Return a function that takes one step from a distributed iterator."""
+    """Return a function that takes a few steps, and never passes the end of an epoch."""
     strategy, optimizer = model.distribute_strategy, model.optimizer
     weights = model.trainable_weights
 
@@ -48,8 +49,15 @@ def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]
 
     @tf.function(autograph=False)
     def train_function(iterator: Any) -> dict[str, Tensor]:
-        losses = strategy.run(replica_step, (next(iterator),))
-        return {"loss": strategy.experimental_local_results(losses)[0]}
+        def step(taken: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+            losses = strategy.run(replica_step, (next(iterator),))
+            return taken + 1, total + strategy.experimental_local_results(losses)[0]
+
+        steps = tf.cast(tf.minimum(optimizer.steps_to_pause(), STEPS_PER_CALL), "int32")
+        _, total = tf.while_loop(
+            lambda taken, _: taken < steps, step, (0, 0.0), parallel_iterations=1
+        )
+        return {"loss": total / tf.cast(steps, "float32"), "steps": steps}
 
     return train_function
 

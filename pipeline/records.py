@@ -27,6 +27,6 @@ def read_records(
     except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
         raise InputError(
             f"The dataset is damaged ({error.message.rpartition('}} ')[2]}). "
-            "Run `nextitem prepare` again."
+            "Delete its folder, and run `nextitem prepare` again."
         ) from None
     return {name: np.concatenate(parts.pop(name)) for name in dtypes}

@@ -6,6 +6,7 @@ changed returns its earlier result. Frameworks are imported only once a stage ha
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,7 @@ def prepare(
                 beam_options=beam_options,
                 report=console.say,
             )
+            folder.remember("dataset-settings", flatten(config.section(*DATASET_SECTIONS)))
             folder.remember("prepare", key)
         dataset = Dataset(folder.dataset)
         folder.write_config(resolve(given, dataset), given)
@@ -94,26 +96,27 @@ def train(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
         devices.strategy()  # The others wait here while the chief prepares.
     dataset, config, given = _open(folder, settings)
     key = _training_key(dataset, config)
-    if (record := weights.read_record(folder.model)).get("key") == key:
-        console.say("The model is up to date.")
-        return record["training"]
-    unnamed = (
-        "" if dataset.summary["intents"] or "model.name" in given else ", as items have no intent"
-    )
-    console.say(f"Model: {config.model.name}{unnamed}.")
-    load_tensorflow()
-    from pipeline.training import Training
+    with folder.writing(folder.model, folder.logs, folder.metrics) if chief else nullcontext():
+        if (record := weights.read_record(folder.model)).get("key") == key:
+            console.say("The model is up to date.")
+        else:
+            named = dataset.summary["intents"] or "model.name" in given
+            console.say(
+                f"Model: {config.model.name}{'' if named else ', as items have no intent'}."
+            )
+            load_tensorflow()
+            from pipeline.training import Training
 
-    logs = folder.logs / f"{config.model.name}-{key[:8]}"
-    if not chief:
-        return Training(dataset, config, folder.checkpoint, key).run(logs).facts["training"]
-    with folder.writing(folder.model, folder.logs, folder.metrics):
-        trained = Training(dataset, config, folder.checkpoint, key).run(logs)
-        weights.save(folder.model, trained, key)
-        folder.write_config(config, given)
-        folder.metrics.unlink(missing_ok=True)  # They describe weights that are gone.
-        folder.checkpoint.unlink(missing_ok=True)
-    return trained.facts["training"]
+            logs = folder.logs / f"{config.model.name}-{key[:8]}"
+            trained = Training(dataset, config, folder.checkpoint, key).run(logs)
+            record = trained.facts
+            if chief:
+                weights.save(folder.model, trained, key)
+                folder.metrics.unlink(missing_ok=True)  # They describe weights that are gone.
+                folder.checkpoint.unlink(missing_ok=True)
+        if chief:
+            folder.write_config(config, given)
+    return record["training"]
 
 
 def evaluate(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
@@ -193,16 +196,12 @@ def _open(folder: RunFolder, settings: Overrides) -> tuple[Dataset, Config, Valu
     """Return a prepared folder's dataset, its configuration, and the values that the user chose."""
     overrides = flatten(settings or {})
     build_config(overrides)
-    dataset, stored = Dataset(folder.dataset), folder.given_values()
-    before, after = (
-        flatten(build_config(values).section(*DATASET_SECTIONS))
-        for values in (stored, stored | overrides)
-    )
-    if changed := [key for key in after if after[key] != before.get(key)]:
-        raise InputError(
-            f"{changed[0]} changes the dataset. Pass it to `nextitem prepare` or `run`."
-        )
-    return dataset, resolve(stored | overrides, dataset), stored | overrides
+    dataset, given = Dataset(folder.dataset), folder.given_values() | overrides
+    prepared = folder.recall("dataset-settings") or {}
+    for key, value in flatten(build_config(given).section(*DATASET_SECTIONS)).items():
+        if key in given and value != prepared.get(key):
+            raise InputError(f"{key} changes the dataset. Pass it to `nextitem prepare` or `run`.")
+    return dataset, resolve(given, dataset), given
 
 
 def _training_key(dataset: Dataset, config: Config) -> str:

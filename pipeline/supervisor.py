@@ -50,11 +50,11 @@ class Supervisor(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if not math.isfinite(loss := float(logs["loss"])):
             raise FloatingPointError(
-                f"The loss is not a number at step {self.step + 1}. The checkpoint keeps the last "
+                f"The loss is not a number after step {self.step}. The checkpoint keeps the last "
                 "good state. Lower train.learning_rate, or set train.clip_norm."
             )
-        self.step += 1
-        self.state.loss_sum += loss
+        self.step += int(logs["steps"])
+        self.state.loss_sum += loss * int(logs["steps"])
         epoch, within = divmod(self.step, self.steps_per_epoch)
         if not within:
             self._end_epoch(epoch)
@@ -67,11 +67,10 @@ class Supervisor(keras.callbacks.Callback):
         if self.signal:
             console.say("Stopped, with a checkpoint. Run the same command to go on.")
             raise SystemExit(128 + self.signal)
-        self.model.stop_training = self.step >= self.last_step
 
     @contextlib.contextmanager
     def saving_on_signals(self) -> Iterator[None]:
-        """Let SIGTERM and Ctrl-C wait for the end of the step. Only the main thread gets them."""
+        """Let SIGTERM and Ctrl-C wait for the steps in progress. Only the main thread gets them."""
         main = threading.current_thread() is threading.main_thread()
         previous = {
             number: signal.signal(number, lambda number, _: setattr(self, "signal", number))

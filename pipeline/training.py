@@ -65,6 +65,14 @@ def compile_model(period: Period, config: Config) -> Recommender:
     return model
 
 
+class Stop(keras.callbacks.Callback):
+    """Ends `fit` at the optimizer's last step, which early stopping may move."""
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        step, last_step = self.model.optimizer.progress()
+        self.model.stop_training |= step >= last_step
+
+
 def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callback) -> None:
     """Train from the optimizer's step to its last step."""
     step, last_step = model.optimizer.progress()
@@ -75,8 +83,8 @@ def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callba
         # To Keras this is one long epoch, so that a run can resume in the middle of one of ours.
         model.fit(
             dataset,
-            steps_per_epoch=last_step - step,
-            callbacks=list(callbacks),
+            steps_per_epoch=last_step - step,  # More than enough calls: `Stop` ends it.
+            callbacks=[*callbacks, Stop()],
             shuffle=False,
             verbose=0,
         )
@@ -148,7 +156,7 @@ class Training:
         self, title: str, batches: Batches, epochs: int, validation: Validation | None
     ) -> None:
         if not self.model.optimizer.progress()[0]:
-            self.model.optimizer.plan(epochs * batches.steps_per_epoch)
+            self.model.optimizer.plan(epochs, batches.steps_per_epoch)
         writer = (
             tf.summary.create_file_writer(str(self.logs))
             if self.chief

@@ -16,12 +16,12 @@ RECORD = "training.json"
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    """Return what is known of the stored weights; nothing if there are none."""
+    """Return what is known of the stored weights; nothing if any are missing."""
     if not (folder / RECORD).exists():
         return {}
     record = read_json(folder / RECORD)
     check_format(folder, "model", record.get("format_version"), FORMAT_VERSION)
-    return record
+    return record if all((folder / name).exists() for name in record["files"].values()) else {}
 
 
 def save(folder: Path, trained: "Trained", key: str) -> None:

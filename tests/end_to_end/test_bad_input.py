@@ -64,6 +64,12 @@ def test_stages_out_of_order_or_at_odds_with_the_dataset(folder, capfd):
     ]:
         assert main(command.split()) == 2
         assert message in capfd.readouterr().err
+    config = folder / "run" / "config.toml"
+    original = config.read_text()
+    config.write_text(original.replace("min_user_events = 1", "min_user_events = 2"))
+    assert main(["train", "run"]) == 2
+    assert "filter.min_user_events changes the dataset" in capfd.readouterr().err
+    config.write_text(original)
     with filelock.FileLock("run/.nextitem/lock"):
         assert "Another nextitem" in nextitem("train", "run").stderr
 

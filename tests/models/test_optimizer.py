@@ -39,7 +39,7 @@ def test_small_weights_follow_keras_adamw_with_clipping():
 @pytest.mark.parametrize("now", [200, 700])
 def test_finishing_early_falls_from_the_present_rate_to_zero(now):
     optimizer = RowwiseAdam(0.1, anneal=True)
-    optimizer.plan(1000)
+    optimizer.plan(10, 100)
     optimizer.step.assign(now)
     before = float(optimizer.rate())
     optimizer.finish_within(50)

@@ -30,6 +30,7 @@ def run(template, tmp_path):
 
 def before_step(monkeypatch, moments, action):
     """Call `action(model)` before each (phase, step) in `moments`."""
+    monkeypatch.setattr("models.train_function.STEPS_PER_CALL", 3)
 
     def hook(self, batch, logs=None):
         if (self.state.phase, self.step) in moments:
@@ -40,9 +41,10 @@ def before_step(monkeypatch, moments, action):
 
 def test_a_run_stopped_in_each_phase_equals_an_unbroken_one(template, run, tmp_path, monkeypatch):
     unbroken = shutil.copytree(template, tmp_path / "unbroken")
+    before_step(monkeypatch, [], None)
     expected = stages.train(unbroken, SETTINGS)
     before_step(
-        monkeypatch, [("fit", 17), ("refit", 3)], lambda _: os.kill(os.getpid(), signal.SIGTERM)
+        monkeypatch, [("fit", 3), ("refit", 3)], lambda _: os.kill(os.getpid(), signal.SIGTERM)
     )
     for _ in range(2):
         with pytest.raises(SystemExit, match="143"):
@@ -59,7 +61,7 @@ def test_a_run_stopped_in_each_phase_equals_an_unbroken_one(template, run, tmp_p
 def test_nan_stops_the_run_and_keeps_the_last_good_state(run, monkeypatch):
     monkeypatch.setattr(Checkpoint, "due", lambda self, interval: True)
     before_step(
-        monkeypatch, [("fit", 5)], lambda model: model.vertical.assign(model.vertical * np.nan)
+        monkeypatch, [("fit", 3)], lambda model: model.vertical.assign(model.vertical * np.nan)
     )
     with pytest.raises(FloatingPointError, match="not a number"):
         stages.train(run, SETTINGS)
