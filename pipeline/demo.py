@@ -20,7 +20,7 @@ SETTINGS = {
     "filter.since": "2017-10-09",  # The last twelve weeks.
     "filter.min_item_events": 5,
     "model.name": "cafe",
-    "train.epochs": 8,
+    "train.epochs": 5,
 }
 HISTORY_SHOWN = 10
 
