@@ -106,12 +106,16 @@ def _rules(name: str, data: Statistics) -> Values:
     """Rules chosen on validation data. docs/configuration.md states them."""
     # 1 with up to 16 events an item, falling with their logarithm to 0 at 250.
     sparsity = float(np.interp(np.log10(data.events / max(data.items, 1) + 1), [1.2, 2.4], [1, 0]))
+    epochs = int(np.clip((18_000 - 6_000 * sparsity) / np.sqrt(data.events + 1), 3, 60))
+    batch_size = int(np.clip(data.events // 64, 128, 1600))
     values = {
         "model.max_length": 200 if _is_dense(data) else 50,
         "model.dropout": round(0.1 + 0.5 * sparsity, 2),
         "model.attention_dropout": round(0.4 * sparsity, 2),
-        "train.epochs": int(np.clip((18_000 - 6_000 * sparsity) / np.sqrt(data.events + 1), 3, 60)),
-        "train.batch_size": int(np.clip(data.events // 64, 128, 1600)),
+        "train.epochs": epochs,
+        "train.batch_size": batch_size,
+        # Decay acts at every step, so at a fixed rate a long run would forget most of its data.
+        "train.weight_decay": round(min(0.2, 600 * batch_size / (epochs * data.events + 1)), 4),
         "train.negatives": int(np.clip(data.items, 16, 512)),
     }
     if name == "caser":
