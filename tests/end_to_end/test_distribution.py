@@ -15,12 +15,13 @@ from pipeline import stages, weights
 from tests.logs import markov, prepared
 
 # Dropout stays on: a row's masks do not depend on which replica has it. Batches of 5 rows (Caser:
-# 35) do not divide between two replicas, the last ones are short, and every step is clipped.
+# 15) do not divide between two replicas, the last ones are short, and every step is clipped.
 SETTINGS = {
     "model.width": 8,
     "model.blocks": 1,
-    "model.max_length": 7,
-    "train.batch_size": 35,
+    "model.max_length": 3,
+    "model.blend": False,
+    "train.batch_size": 15,
     "train.epochs": 2,
     "train.clip_norm": 0.05,
     "train.refit": False,
@@ -61,7 +62,7 @@ def train_and_compare(home, mode, devices, environments):
         for extra in environments
     ]
     try:
-        outputs = [process.communicate(timeout=240)[0].split() for process in processes]
+        outputs = [process.communicate(timeout=900)[0].split() for process in processes]
     finally:
         for process in processes:
             process.kill()

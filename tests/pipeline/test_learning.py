@@ -11,6 +11,7 @@ SMALL = {
     "model.blocks": 1,
     "model.dropout": 0.1,
     "train.epochs": 8,
+    "model.blend": False,  # The network must do the learning.
     "train.refit": False,
     "train.exclude_seen": False,
 }
