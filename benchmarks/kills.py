@@ -1,8 +1,9 @@
-"""Kills `nextitem run` at random moments, runs it again, and compares with an unbroken run.
+"""Kills `nextitem run` at random moments of each stage, reruns it, and compares with a whole run.
 
 python benchmarks/kills.py LOG [the other arguments of `nextitem run`, without --out]
 """
 
+import itertools
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-KILLS = 10
+KILLS = {"prepare": 2, "train": 4, "evaluate": 2, "export": 2}
 
 
 def start(out: Path) -> subprocess.Popen[bytes]:
@@ -39,21 +40,30 @@ def stage(out: Path) -> str:
     return next((name for name, file in ends.items() if not (out / file).exists()), "export")
 
 
+def wait_for(name: str, process: subprocess.Popen[bytes], out: Path) -> float:
+    """Return the time at which the run has passed the stages before `name`, or has ended."""
+    order = [*KILLS, "the end"]
+    while process.poll() is None and order.index(stage(out)) < order.index(name):
+        time.sleep(0.02)
+    return time.monotonic()
+
+
 def main(scratch: Path) -> None:
-    started = time.monotonic()
-    expected, _ = finish(scratch / "unbroken")
-    duration, chance, failures = time.monotonic() - started, random.Random(0), 0
-    for number in range(KILLS):
-        out, moment = scratch / str(number), duration * (number + chance.random()) / KILLS
-        with start(out) as process:
-            time.sleep(moment)
-            running = process.poll() is None
-            if running:
-                os.killpg(process.pid, signal.SIGKILL)
-        where = stage(out) if running else "nothing (it had ended)"
-        found, resumed = finish(out)
-        failures += found != expected
-        print(f"{moment:.0f} s, in {where}: {resumed=}, same={found == expected}", flush=True)
+    with start(scratch / "unbroken") as process:
+        marks = [wait_for(name, process, scratch / "unbroken") for name in [*KILLS, "the end"]]
+    (expected, _), chance, failures = finish(scratch / "unbroken"), random.Random(0), 0
+    for (name, count), (begins, ends) in zip(KILLS.items(), itertools.pairwise(marks), strict=True):
+        for number in range(count):
+            out = scratch / f"{name}-{number}"
+            with start(out) as process:
+                wait_for(name, process, out)
+                time.sleep(delay := (ends - begins) * (number + chance.random()) / count)
+                if running := process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+            where = stage(out) if running else "nothing (it had ended)"
+            found, resumed = finish(out)
+            failures += found != expected
+            print(f"{name} + {delay:.1f} s, in {where}: {resumed=}, same={found == expected}")
     sys.exit(failures)
 
 
