@@ -36,12 +36,17 @@ def metrics_of(run, settings):
     [
         *({"model.name": name} for name in MODELS),
         {"model.name": "caser", "model.loss": "softmax"},
-        {"model.loss": "binary", "train.negatives": 3, "train.learning_rate": 0.01},
     ],
     ids=str,
 )
 def test_learns_a_markov_log(runs, settings):
     assert metrics_of(runs[0.9], settings)["hr@1"] > 0.8  # The best possible is about 0.9.
+
+
+def test_the_binary_loss_learns_a_markov_log(runs):
+    # Its negatives are unseen items, so it cannot learn the order within a cycle that a user is in.
+    settings = {"model.loss": "binary", "train.negatives": 3, "train.learning_rate": 0.01}
+    assert metrics_of(runs[0.9], settings)["hr@10"] > 0.8
 
 
 @pytest.mark.parametrize("name", MODELS)
