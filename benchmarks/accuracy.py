@@ -38,10 +38,14 @@ TABLES: dict[str, dict[str, tuple[str, Values]]] = {
         "beauty-caser": ("beauty", LOO | {"model.name": "caser"}),
     },
     "quarter": {
-        "quarter-sasrec-ids": ("quarter", SASREC | IDS_ONLY),
-        "quarter-cafe-ids": ("quarter", CAFE | IDS_ONLY),
-        "quarter-sasrec": ("quarter", SASREC),
-        "quarter-cafe": ("quarter", CAFE),
+        f"quarter-{name}-{seed}": ("quarter", settings | {"train.seed": seed})
+        for seed in range(3)
+        for name, settings in {
+            "sasrec-ids": SASREC | IDS_ONLY,
+            "cafe-ids": CAFE | IDS_ONLY,
+            "sasrec": SASREC,
+            "cafe": CAFE,
+        }.items()
     },
     "time": {"beauty-time": ("beauty", {}), "groceries-time": ("groceries", GROCERIES)},
 }

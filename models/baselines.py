@@ -14,9 +14,11 @@ Array = NDArray[Any]
 Baseline = Callable[[Array], Array]
 
 
-def baselines(counts: Array, recent_shares: Array, together: Cooccurrence) -> dict[str, Baseline]:
+def baselines(users: Array, items: Array, recent_shares: Array) -> dict[str, Baseline]:
     """Return the baselines for the events of one period. Popularity breaks their ties."""
-    size, counts = len(counts), counts.astype(np.float32)
+    size = len(recent_shares)
+    counts = np.bincount(items, minlength=size).astype(np.float32)
+    near = Cooccurrence(users, items, size).near()
     tie_break = 1e-4 * counts / counts.max()
 
     def bag(history: Array, weights: Array) -> sparse.csr_array:
@@ -26,9 +28,7 @@ def baselines(counts: Array, recent_shares: Array, together: Cooccurrence) -> di
 
     def by_cooccurrence(history: Array) -> Array:
         last = history[:, -REACH:]
-        return (
-            bag(last, DECAY ** np.arange(last.shape[1])[::-1]) @ together.near
-        ).toarray() + tie_break
+        return (bag(last, DECAY ** np.arange(last.shape[1])[::-1]) @ near).toarray() + tie_break
 
     def own_frequent(history: Array) -> Array:
         return bag(history, np.ones(history.shape[1])).toarray() + 5000 * tie_break

@@ -7,7 +7,6 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from models.blend import locate
 from models.scoring import Encoded, Scorer
 from models.search import Cells, FastSearch, take_rows
 from models.settings import PADDING
@@ -75,9 +74,9 @@ def _tune(
 def _best_without_bonus(scorer: Scorer, batch: Encoded, depth: int) -> Array:
     """Return the best items that only a cell can supply, with padding in place of the others."""
     best = scorer.top(batch, depth)[0]
-    return (
-        best if batch.bonus is None else np.where(locate(batch.bonus.items, best)[1], PADDING, best)
-    )
+    if batch.bonus is None:
+        return best
+    return np.where(ops.convert_to_numpy(batch.bonus.of(best)) == 0, best, PADDING)
 
 
 def _build_cells(

@@ -14,40 +14,42 @@ MAX_EVENTS = 5_000_000  # Only this many are counted, which bounds memory.
 
 
 class Cooccurrence:
-    """[items, items] weights, each row divided by the root of its item's count."""
+    """[items, items] weights of the column's item coming after the row's.
 
-    def __init__(self, users: Array, items: Array, size: int) -> None:
+    `direct` counts the very next event, and `forward` those within reach. With `weights`, one for
+    each event, a pair counts as much as its later event.
+    """
+
+    def __init__(self, users: Array, items: Array, size: int, weights: Array | None = None) -> None:
         users, items = users[:MAX_EVENTS], items[:MAX_EVENTS]
-        self._counts = np.maximum(np.bincount(items, minlength=size), 1).astype(np.float32)
+        worth = (np.ones(len(items)) if weights is None else weights[:MAX_EVENTS]).astype("float32")
+        self.counts = np.maximum(np.bincount(items, minlength=size), 1).astype(np.float32)
 
         def at(distance: int) -> sparse.csr_array:
             same = users[distance:] == users[:-distance]
-            weights = np.full(same.sum(), DECAY ** (distance - 1), np.float32)
             pairs = items[:-distance][same], items[distance:][same]
-            return sparse.csr_array((weights, pairs), shape=(size, size))
+            values = worth[distance:][same] * DECAY ** (distance - 1)
+            return sparse.csr_array((values, pairs), shape=(size, size))
 
-        damping, direct = sparse.diags_array(self._counts**-0.5), at(1)
-        forward = sum(map(at, range(2, REACH + 1)), direct)
-        self.follows = damping @ direct
-        self.near = damping @ (forward + 0.5 * forward.T)  # Coming before counts half.
+        self.direct = at(1)
+        self.forward = sum(map(at, range(2, REACH + 1)), self.direct)
 
-    def neighbours(self, count: int) -> tuple[Array, Array]:
-        """Return each item's closest items, [items, count], and [items, count, 2] strengths.
+    def near(self) -> sparse.csr_array:
+        """Return both directions, each row divided by the root of its item's count."""
+        either = self.forward + 0.5 * self.forward.T  # Coming before counts half.
+        return sparse.diags_array(self.counts**-0.5) @ either
 
-        The strengths are `near`, discounted for the neighbour's popularity, and `follows`.
-        """
-        near = self.near.tocoo()
-        closeness = near.data * self._counts[near.col] ** -0.25
+    def closest(self, count: int) -> Array:
+        """Return [items, count]: the nearest items, discounted for their popularity, or padding."""
+        matrix = self.near()
+        near = matrix.tocoo()
+        closeness = near.data * self.counts[near.col] ** -0.25
         # A positive float's bits order as it does, so one sort of integers ranks every row.
         order = np.argsort(
             (near.row.astype(np.int64) << 32) - closeness.view(np.int32), stable=True
         )
-        ranks = np.arange(len(order)) - self.near.indptr[near.row[order]]
+        ranks = np.arange(len(order)) - matrix.indptr[near.row[order]]
         kept, ranks = order[ranks < count], ranks[ranks < count]
-        rows, columns = near.row[kept], near.col[kept]
-        neighbours = np.zeros((len(self._counts), count), np.int32)
-        strengths = np.zeros((*neighbours.shape, 2), np.float32)
-        neighbours[rows, ranks], strengths[rows, ranks, 0] = columns, closeness[kept]
-        if len(kept):
-            strengths[rows, ranks, 1] = self.follows[rows, columns]
-        return neighbours, strengths
+        closest = np.zeros((len(self.counts), count), np.int32)
+        closest[near.row[kept], ranks] = near.col[kept]
+        return closest

@@ -1,14 +1,14 @@
 """Fits the few numbers of models/blend.py on validation events, and applies them to a period."""
 
 import dataclasses
-from typing import cast
 
 import numpy as np
 import tensorflow as tf
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
-from models.blend import EVIDENCE, Blend, Blender, locate
+from models.blend import LATEST, NEIGHBOUR_DECAYS, Blend, fading, look_up, repeat_counts
 from models.recommender import Recommender
+from models.relations import TIES, Relations
 from models.scoring import NEVER, Catalogue, Scorer, top_k
 from pipeline.arrays import Array
 from pipeline.cases import Cases
@@ -18,11 +18,14 @@ Numbers = dict[str, float]
 
 PRIORS = ("popular", "recent", "new")
 REPEAT_PRIORS = ("seen", "seen_popular", "seen_loyal")
+REPEATS = ("count", "lately", "just_now")
+NEIGHBOURS = (*TIES, *(f"last_{tie}" for tie in TIES))  # For each of NEIGHBOUR_DECAYS.
 # With no evidence from validation, the network decides alone, and new items rank low.
 NEUTRAL = {"intent_scale": 1.0, "scale": 1.0}
-NEUTRAL |= dict.fromkeys([*PRIORS, *REPEAT_PRIORS, *EVIDENCE], 0.0) | {"new": -3.0}
+NEUTRAL |= dict.fromkeys([*PRIORS, *REPEAT_PRIORS, *REPEATS, *NEIGHBOURS], 0.0) | {"new": -3.0}
 # Generous to every source, so that the candidates of the fit include each one's favourites.
-GENEROUS = NEUTRAL | {"scale": 0.6, "recent": 0.5, "near": 3.0, "follows": 2.0, "count": 2.0}
+GENEROUS = NEUTRAL | {"scale": 0.6, "recent": 0.5, "count": 2.0, "same_brand": 1.0}
+GENEROUS |= {"after_root": 2.0, "before_root": 1.0, "shift": -10.0}
 CANDIDATES, NEW_CANDIDATES = 180, 20
 RIDGE = 1.0
 TYPICAL_BEST_LOGIT = -4.0  # Low enough that log σ(r^v) ≈ r^v, as the fit assumes.
@@ -32,9 +35,9 @@ def catalogue_of(period: Period, exclude_seen: bool, numbers: Numbers | None) ->
     """Return what scoring needs: the period's counts, blended in by `numbers` if there are any."""
     if not numbers:
         return period.catalogue(exclude_seen)
-    priors, repeat_priors, weights = (
+    priors, repeat_priors, repeats, ties = (
         np.array([numbers[name] for name in names], np.float32)
-        for names in (PRIORS, REPEAT_PRIORS, EVIDENCE)
+        for names in (PRIORS, REPEAT_PRIORS, REPEATS, NEIGHBOURS)
     )
     always, when_seen = _traits(period)
     blend = Blend(
@@ -42,41 +45,69 @@ def catalogue_of(period: Period, exclude_seen: bool, numbers: Numbers | None) ->
         numbers["intent_scale"],
         always @ priors + numbers["shift"],
         when_seen @ repeat_priors,
-        weights,
-        *period.neighbours,
+        repeats,
+        period.relations.neighbours,
+        np.tensordot(period.relations.ties, ties.reshape(-1, len(TIES)).T, 1),
     )
     return dataclasses.replace(period.catalogue(exclude_seen, new_items=True), blend=blend)
 
 
-def fit_blend(model: Recommender, period: Period, exclude_seen: bool, cases: Cases) -> Numbers:
-    """Return the numbers under which each case's target is likeliest among its candidates."""
+def fit_blend(
+    model: Recommender,
+    period: Period,
+    exclude_seen: bool,
+    cases: Cases,
+    start: Numbers | None = None,
+) -> Numbers:
+    """Return the numbers under which each case's target is likeliest among its candidates.
+
+    With little evidence, they stay close to `start`.
+    """
+    start = start or NEUTRAL | {"shift": 0.0}
     if not len(cases):
-        return NEUTRAL | {"shift": 0.0}
+        return start
     if not period.dataset.summary["ordered"]:  # The rest of a basket is evidence at no cost.
         cases = cases.with_ties(period.histories.span("validation")[1])
     coarse, features, valid, hits = _observe(model, period, exclude_seen, cases)
     if not len(hits):
-        return NEUTRAL | {"shift": 0.0}
-    start, shares = np.array([*NEUTRAL.values()]), hits / hits.sum(axis=1, keepdims=True)
-
-    def loss(numbers: Array) -> tuple[float, Array]:
-        single = numbers.astype(np.float32)
-        logits = special.log_expit(single[0] * coarse) + features @ single[1:]
-        logits = special.log_softmax(np.where(valid, logits, -1e9), axis=1)
-        errors = (np.exp(logits) - shares).astype(np.float32)
-        by_intent = np.vdot(errors, coarse * special.expit(-single[0] * coarse))
-        gradient = np.append(by_intent, np.tensordot(errors, features, 2))
-        distance = numbers - start
-        return RIDGE * distance @ distance / 2 - np.vdot(
-            shares, logits
-        ), gradient + RIDGE * distance
-
-    # The scales stay positive: however little the network learned, it is never turned around.
-    bounds = [(0.05, None)] * 2 + [(None, None)] * (len(start) - 2)
-    found = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x
-    best = np.where(valid, features @ found[1:], -np.inf).max(axis=1)
+        return start
+    found = _maximise(coarse, features, valid, hits, np.array([start[name] for name in NEUTRAL]))
+    best = np.where(valid, features @ found[1:].astype(np.float32), -np.inf).max(axis=1)
     numbers = dict(zip(NEUTRAL, found.tolist(), strict=True))
     return numbers | {"shift": TYPICAL_BEST_LOGIT - float(np.median(best))}
+
+
+def _maximise(coarse: Array, features: Array, valid: Array, hits: Array, start: Array) -> Array:
+    """Take Newton's steps on the penalised likelihood. The first number scales `coarse`."""
+    shares = (hits / hits.sum(axis=1, keepdims=True)).astype(np.float32)
+    flat, absent = features.reshape(-1, features.shape[2]), np.float32(-1e9) * ~valid
+
+    def log_chances(numbers: Array) -> Array:
+        single = numbers.astype(np.float32)
+        logits = special.log_expit(single[0] * coarse) + (flat @ single[1:]).reshape(valid.shape)
+        return special.log_softmax(logits + absent, axis=1)
+
+    def loss(numbers: Array) -> float:
+        fit = np.sum(shares * log_chances(numbers), dtype=np.float64)
+        return RIDGE * np.sum((numbers - start) ** 2) / 2 - fit
+
+    # The scales stay positive: however little the network learned, it is never turned around.
+    lowest, numbers = np.append([0.05, 0.05], np.full(len(start) - 2, -np.inf)), start
+    for _ in range(30):
+        chances = np.exp(log_chances(numbers))
+        slopes = np.dstack([coarse * special.expit(-float(numbers[0]) * coarse), features])
+        slopes -= chances[:, None] @ slopes
+        gradient = RIDGE * (numbers - start) - np.tensordot(shares, slopes, 2)
+        slopes = (slopes * np.sqrt(chances)[..., None]).reshape(-1, len(start))
+        root = np.linalg.cholesky(slopes.T @ slopes + RIDGE * np.eye(len(start)), upper=True)
+        wanted = -np.linalg.solve(root.T, gradient)
+        step = optimize.lsq_linear(root, wanted, (lowest - numbers, np.inf), method="bvls").x
+        before = loss(numbers)
+        steps = (numbers + step / 2**halvings for halvings in range(10))
+        numbers = next((trial for trial in steps if loss(trial) < before), numbers)
+        if before - loss(numbers) < 0.1:
+            break
+    return numbers
 
 
 def _traits(period: Period) -> tuple[Array, Array]:
@@ -93,34 +124,43 @@ def _observe(model: Recommender, period: Period, exclude_seen: bool, cases: Case
 
     r^c, what the other numbers multiply, which candidates are real, and which are targets.
     """
-    scorer = Scorer(model, catalogue_of(period, exclude_seen, GENEROUS | {"shift": -10.0}))
-    blender = cast(Blender, scorer.blender)
-    new = period.counts == 0
+    scorer, new = Scorer(model, catalogue_of(period, exclude_seen, GENEROUS)), period.counts == 0
     signature = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
     def observe(users: tf.Tensor, history: tf.Tensor) -> list[tf.Tensor]:
-        encoded = scorer.encode(users, history)
+        encoded, known = scorer.encode(users, history), scorer.known_history(history)
         scores = scorer.log_scores(encoded)
         groups = (
             (tf.where(new, NEVER, 0.0), CANDIDATES),
             (tf.where(new, 0.0, NEVER), NEW_CANDIDATES),
         )
         items = tf.concat([top_k(scores + only, min(k, len(new)))[0] for only, k in groups], axis=1)
-        sources, evidence = blender.evidence(scorer.known_history(history))
-        places, found = locate(sources, items)
-        evidence = tf.gather(tf.reshape(evidence, (-1, evidence.shape[2])), places)
-        evidence *= tf.cast(found, tf.float32)[..., None]
-        evidence = tf.pad(evidence, [[0, 0], [0, 0], [0, len(EVIDENCE) - evidence.shape[2]]])
+        items = tf.where(encoded.fallback[:, None], 0, items)
+        own, _, counts = repeat_counts(known)
         network, coarse = model.item_logits(encoded.query, items), scorer.logits(encoded, items)[0]
-        return [tf.where(encoded.fallback[:, None], 0, items), coarse, network, evidence]
+        return [items, coarse, network, look_up(own, counts, items), known[:, -LATEST:]]
 
     (always, when_seen), parts = _traits(period), []
     for block in cases.blocks(period.sizes.items):
-        items, coarse, network, evidence = map(np.asarray, observe(block.users, block.history()))
+        observed = [np.asarray(part) for part in observe(block.users, block.history())]
         rows, targets = block.targets()
-        hits = np.isin(np.arange(len(items))[:, None] << 32 | items, rows << 32 | targets)
-        seen = evidence[..., EVIDENCE.index("count"), None] > 0
-        features = np.dstack([network, always[items], seen * when_seen[items], evidence])
-        parts.append([part[hits.any(axis=1)] for part in (coarse, features, items > 0, hits)])
+        hits = np.isin(np.arange(len(block))[:, None] << 32 | observed[0], rows << 32 | targets)
+        useful = hits.any(axis=1)
+        items, coarse, network, repeats, latest = (part[useful] for part in observed)
+        seen, ties = repeats[..., :1] > 0, _ties(period.relations, latest, items)
+        features = np.dstack([network, always[items], seen * when_seen[items], repeats, *ties])
+        parts.append([coarse, features, items > 0, hits[useful]])
     return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def _ties(relations: Relations, latest: Array, items: Array) -> list[Array]:
+    """For each decay, return [B, K, TIES]: the faded sums of items' ties to the latest items."""
+    neighbours = relations.neighbours[latest]
+    rows, ages, slots, places = np.nonzero(neighbours[..., None] == items[:, None, None])
+    pairs = rows * items.shape[1] + places, latest[rows, ages] * neighbours.shape[2] + slots
+    ties, shape = relations.ties.reshape(-1, len(TIES)), (items.size, relations.neighbours.size)
+    return [
+        (sparse.coo_array((weights[ages], pairs), shape) @ ties).reshape(*items.shape, len(TIES))
+        for weights in np.asarray(fading(latest, NEIGHBOUR_DECAYS)).T
+    ]

@@ -78,9 +78,7 @@ def evaluate_model(
     counted = period.catalogue(catalogue.exclude_seen)
     rankers = {"model": model_ranker(model, catalogue)} | {
         name: baseline_ranker(baseline, counted)
-        for name, baseline in baselines(
-            period.counts, period.recent_shares, period.together
-        ).items()
+        for name, baseline in baselines(period.users, period.items, period.recent_shares).items()
     }
     limit = min(settings.max_users, max(MIN_USERS, MAX_SCORES // items))
     cutoffs = sorted({10, *settings.cutoffs})

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from models.cooccurrence import Cooccurrence
+from models.relations import Relations, relate
 from models.scoring import Catalogue
 from models.settings import UNKNOWN, Sizes
 from pipeline.arrays import Array
@@ -26,6 +26,7 @@ class Period:
         self.splits = SPLITS[: SPLITS.index(through) + 1]
         self.sizes = Sizes(len(histories.bounds), len(dataset.items), len(dataset.intents))
         self.item_intents = dataset.items["intent"].to_numpy().astype(np.int32)
+        self.brands = dataset.items["brand"].to_numpy()
         self.listed = dataset.items["listed"].to_numpy()
         self.users, events = histories.through(through)
         self.items, self.times = histories.items[events], histories.times[events]
@@ -65,16 +66,15 @@ class Period:
     @cached_property
     def attributes(self) -> Array:
         """[items, kinds] Of the attributes that the dataset has, each item's index."""
-        columns = np.stack([self.item_intents, self.dataset.items["brand"].to_numpy()], axis=1)
+        columns = np.stack([self.item_intents, self.brands], axis=1)
         return columns[:, columns.max(axis=0) > UNKNOWN]
 
     @cached_property
-    def together(self) -> Cooccurrence:
-        return Cooccurrence(self.users, self.items, self.sizes.items)
-
-    @cached_property
-    def neighbours(self) -> tuple[Array, Array]:
-        return self.together.neighbours(int(np.clip(NEIGHBOUR_CELLS // self.sizes.items, 4, 32)))
+    def relations(self) -> Relations:
+        new = (self.counts == 0) & self.listed
+        sales = np.log1p(self.counts) + 2 * np.log1p(self.recent_counts)
+        count = int(np.clip(NEIGHBOUR_CELLS // self.sizes.items, 4, 32))
+        return relate(self.users, self.items, self.item_intents, self.brands, sales, new, count)
 
     @property
     def last_time(self) -> str | None:

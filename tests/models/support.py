@@ -39,18 +39,19 @@ def item_logits(model, rows):
 def random_blend(items, neighbours=5):
     random = np.random.default_rng(0)
     events = 10 * items
-    together = Cooccurrence(np.arange(events) // 10, random.integers(2, items - 1, events), items)
+    users, happened = np.arange(events) // 10, random.integers(2, items - 1, events)
+    closest = Cooccurrence(users, happened, items).closest(neighbours)
+    strengths = random.normal(0.3, 0.3, (*closest.shape, 2)) * (closest > 0)[..., None]
     priors = random.normal(0, 0.5, (2, items)).astype(np.float32)
-    weights = np.array([1.5, 1.0, 0.9, -0.4, 0.3], np.float32)
-    return Blend(0.6, 0.8, *priors, weights, *together.neighbours(neighbours))
+    return Blend(0.6, 0.8, *priors, np.float32([0.9, -0.4, 0.3]), closest, np.float32(strengths))
 
 
 def blended(blend, logits, history, repeats):
     """Return r^v from the network's logits for all items, by the blend's definition."""
-    totals = np.zeros((len(logits), 5))
+    counts, bonus = np.zeros((len(logits), 3)), np.zeros(len(logits))
     for age, item in enumerate(reversed(history)):
-        totals[item, 2:] += [1, 0.99**age, 0.9**age] if repeats else 0
+        counts[item] += [1, 0.99**age, 0.9**age] if repeats else 0
         for neighbour, strengths in zip(blend.neighbours[item], blend.strengths[item], strict=True):
-            totals[neighbour, :2] += strengths * [0.75**age, 0.3**age] if age < 10 else 0
-    bonus = np.log1p(totals) @ blend.weights + (totals[:, 2] > 0) * blend.repeat_priors
+            bonus[neighbour] += strengths @ [0.75**age, 0.3**age] if age < 10 else 0
+    bonus += np.log1p(counts) @ blend.repeat_weights + (counts[:, 0] > 0) * blend.repeat_priors
     return blend.scale * logits + blend.priors + bonus

@@ -3,6 +3,7 @@ import pytest
 from scipy.special import log_expit
 
 from models.cooccurrence import Cooccurrence
+from models.relations import TIES, relate
 from models.scoring import Catalogue, Scorer
 from tests.models.support import INTENTS, SIZES, blended, packed, random_blend, random_model
 
@@ -36,8 +37,25 @@ def test_the_blended_score_equals_numpy_for_all_items_and_for_some(repeats):
     np.testing.assert_allclose(logits, [coarse[some[1]], fine[some[1]]], atol=1e-4)
 
 
-def test_neighbours_are_the_closest_items_within_each_user():
+def test_the_closest_items_are_counted_within_each_user():
     together = Cooccurrence(np.array([0, 0, 0, 0, 1]), np.array([2, 3, 4, 5, 6]), 7)
-    neighbours, strengths = together.neighbours(2)
-    assert neighbours[[2, 5, 6]].tolist() == [[3, 4], [4, 3], [0, 0]]
-    np.testing.assert_allclose(strengths[[2, 5]], [[[1, 1], [0.75, 0]], [[0.5, 0], [0.375, 0]]])
+    assert together.closest(2)[[2, 5, 6]].tolist() == [[3, 4], [4, 3], [0, 0]]
+
+
+def test_an_item_is_related_to_its_company_and_to_its_brand():
+    # 2, 3 and 4 were bought in that order. 5 is new, and shares a brand and an intent with 3.
+    intents, brands = np.array([0, 1, 2, 3, 2, 3, 2]), np.array([0, 1, 1, 2, 1, 2, 3])
+    sales, new = np.array([0, 0, 1, 1, 1, 0, 0]), np.arange(7) > 4
+    neighbours, ties = relate(np.zeros(3, int), np.array([2, 3, 4]), intents, brands, sales, new, 4)
+
+    def ties_of(item, other):
+        (found,) = ties[item, neighbours[item] == other]
+        return {name: value for name, value in zip(TIES, found, strict=True) if value}
+
+    assert ties_of(3, 2) == {"before": 1, "before_root": 1, "related": 1}
+    assert ties_of(2, 4) == pytest.approx(
+        {"after": 0.75, "after_root": 0.75**0.5, "same_intent": 1, "related": 1}
+    )
+    same = dict.fromkeys(["same_brand", "same_intent", "same_brand_and_intent", "related"], 1)
+    assert ties_of(3, 5) == ties_of(5, 3) == pytest.approx(same | {"same_small_brand": 0.5**0.5})
+    assert set(neighbours[6]) == {0, 6}

@@ -36,7 +36,7 @@ CATALOGUE = Catalogue(
 def strong_blend():
     """A blend whose bonus lifts items from any cell into the top 10."""
     blend = random_blend(SIZES.items)
-    return blend._replace(priors=0.02 * blend.priors, weights=8 * blend.weights)
+    return blend._replace(priors=0.02 * blend.priors, strengths=8 * blend.strengths)
 
 
 @cache

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from models.baselines import baselines
-from models.cooccurrence import Cooccurrence
 from models.recommender import create_model
 from models.settings import ModelSettings
 from pipeline.cases import Cases
@@ -62,9 +61,6 @@ def test_each_baseline_ranks_by_what_it_counts():
     recent = np.array([0, 0, 0.1, 0.1, 0.1, 0.7], np.float32)
     history = np.array([[0, 5, 5, 2]])
     best = {
-        name: int(rank(history).argmax())
-        for name, rank in baselines(
-            np.bincount(items, minlength=6), recent, Cooccurrence(users, items, 6)
-        ).items()
+        name: int(rank(history).argmax()) for name, rank in baselines(users, items, recent).items()
     }
     assert best == {"popular": 4, "recently_popular": 5, "cooccurrence": 3, "own_frequent": 5}
