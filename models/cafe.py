@@ -22,7 +22,7 @@ class CaFe(Recommender):
     def __init__(self, settings: ModelSettings, sizes: Sizes, **kwargs: Any) -> None:
         super().__init__(settings, sizes, **kwargs)
         self.output_items = ItemTable(sizes, settings.width, deviation=0.02)  # E^v
-        self.intents = Table(sizes.intents, settings.width, deviation=0.02)  # E^c
+        self.intents = Table(sizes, "intents", settings.width, deviation=0.02)  # E^c
         self.item_encoder = Encoder(settings, settings.blocks, settings.locality)
         self.intent_encoder = Encoder(settings, settings.intent_blocks, locality=False)
 

@@ -23,9 +23,9 @@ class Caser(Recommender):
         super().__init__(settings, sizes, **kwargs)
         width = settings.width
         self.input_items = ItemTable(sizes, width, deviation=1 / width)  # Q
-        self.users = Table(sizes.users, width, deviation=1 / width)  # P
+        self.users = Table(sizes, "users", width, deviation=1 / width)  # P
         self.output_items = ItemTable(sizes, 2 * width, deviation=1 / (2 * width))  # W′
-        self.item_biases = Table(sizes.items, 1, deviation=0.0)  # b′
+        self.item_biases = Table(sizes, "items", 1, deviation=0.0)  # b′
         heights = settings.max_length if settings.horizontal_filters else 0
         self.horizontal = [keras.layers.Dense(settings.horizontal_filters) for _ in range(heights)]
         if settings.vertical_filters:

@@ -78,6 +78,10 @@ class Recommender(keras.Model):
         """The weights with a row for each id, of which a step touches only a few."""
         return [t for layer in self.layers if isinstance(layer, Table) for t in layer.tables]
 
+    @property
+    def reads_users(self) -> bool:
+        return any(isinstance(layer, Table) and layer.of == "users" for layer in self.layers)
+
     def set_attributes(self, attributes: NDArray[Any], trained: NDArray[np.bool_]) -> None:
         """Give items their [items, kinds] attributes. Untrained items start from those alone."""
         starts = np.cumsum([0, *self.attribute_counts])[:-1]

@@ -14,6 +14,13 @@ MODELS = {
 }
 
 
+# The settings that decide what the weights are, or mean.
+STRUCTURE = (
+    *("name", "preset", "loss", "width", "max_length", "blocks", "heads", "locality"),
+    *("intent_blocks", "horizontal_filters", "vertical_filters"),
+)
+
+
 class Sizes(NamedTuple):
     """Rows of each table, the padding and unknown rows included."""
 

@@ -10,13 +10,17 @@ from models.types import Tensor
 
 
 class Table(keras.layers.Layer):
-    """Vectors that are looked up by id, and scored against queries in float32."""
+    """Vectors that are looked up by id, and scored against queries in float32.
 
-    def __init__(self, rows: int, width: int, deviation: float, **kwargs: Any) -> None:
+    `of` says whose they are: "users", "items" or "intents".
+    """
+
+    def __init__(self, sizes: Sizes, of: str, width: int, deviation: float, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
+        self.of = of
         self.rows = self.add_weight(
             name="rows",
-            shape=(rows, width),
+            shape=(getattr(sizes, of), width),
             initializer=keras.initializers.RandomNormal(stddev=deviation),
         )
         self.built = True
@@ -51,7 +55,7 @@ class ItemTable(Table):
     """
 
     def __init__(self, sizes: Sizes, width: int, deviation: float, **kwargs: Any) -> None:
-        super().__init__(sizes.items, width, deviation, **kwargs)
+        super().__init__(sizes, "items", width, deviation, **kwargs)
         self.kinds = len(sizes.attributes)
         if self.kinds:
             self.attribute_rows = self.add_weight(

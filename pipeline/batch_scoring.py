@@ -1,4 +1,4 @@
-"""Every user's stored history through the exported `recommend` signature."""
+"""Stored histories through the exported `recommend` signature."""
 
 import os
 from collections.abc import Iterator
@@ -27,29 +27,39 @@ def score_all_users(
     session: Session, dataset: Dataset, histories: "Histories", k: int, max_rows: int
 ) -> Iterator[pa.Table]:
     """Yield tables of recommendations, in the dataset's order of users and then by rank."""
-    item_ids = dataset.items["id"].to_numpy()
-    user_ids = dataset.users["id"]
-    lengths = histories.bounds[:, -1] - histories.bounds[:, 0]
-    batch_rows = min(_BATCH_ROWS, max(1, max_rows // _THREADS))
+    everyone, step = np.arange(len(histories.bounds)), max(1, ROWS_IN_MEMORY // max(k, 1))
+    for start in range(FIRST_INDEX, len(everyone), step):
+        users = everyone[start : start + step]
+        answer = ask(session, dataset, histories, users, histories.bounds[users, -1], k, max_rows)
+        items, scores, fallback = (answer[key] for key in ("items", "scores", "fallback"))
+        rows, ranks = np.nonzero(items != "")
+        columns = dataset.users["id"].take(start + rows), ranks + 1, items[rows, ranks]
+        yield pa.table([*columns, scores[rows, ranks], fallback[rows]], schema=SCHEMA)
 
-    def score(users: Array) -> dict[str, Array]:
-        history = item_ids[histories.padded(users)[:, -MAX_IDS:]]
-        return session.run("recommend", unfiltered(user_ids.take(users).to_numpy(), history, k))
 
-    step = max(1, ROWS_IN_MEMORY // max(k, 1))
+def ask(
+    session: Session,
+    dataset: Dataset,
+    histories: "Histories",
+    users: Array,
+    ends: Array,
+    k: int,
+    max_rows: int,
+) -> dict[str, Array]:
+    """Return the answers of `recommend` to the users' events before the flat indices `ends`."""
+    item_ids, user_ids = dataset.items["id"].to_numpy(), dataset.users["id"].take(users).to_numpy()
+    lengths = ends - histories.bounds[users, 0]
+
+    def score(rows: Array) -> dict[str, Array]:
+        history = item_ids[histories.padded(users[rows], ends[rows])[:, -MAX_IDS:]]
+        return session.run("recommend", unfiltered(user_ids[rows], history, k))
+
+    # Histories of like length share a batch, so that little padding is encoded.
+    order, most = np.argsort(lengths, kind="stable"), min(_BATCH_ROWS, max(1, max_rows // _THREADS))
     with ThreadPoolExecutor(_THREADS) as pool:
-        for start in range(FIRST_INDEX, len(lengths), step):
-            # Histories of like length share a batch, so that little padding is encoded.
-            users = start + np.argsort(lengths[start : start + step], kind="stable")
-            answers = list(pool.map(score, _batches(users, lengths[users], batch_rows)))
-            order = np.argsort(users)
-            items, scores, fallback = (
-                np.concatenate([answer[key] for answer in answers])[order]
-                for key in ("items", "scores", "fallback")
-            )
-            rows, ranks = np.nonzero(items != "")
-            columns = user_ids.take(start + rows), ranks + 1, items[rows, ranks]
-            yield pa.table([*columns, scores[rows, ranks], fallback[rows]], schema=SCHEMA)
+        answers = list(pool.map(score, _batches(order, lengths[order], most)))
+    back = np.argsort(order)
+    return {key: np.concatenate([answer[key] for answer in answers])[back] for key in answers[0]}
 
 
 def _batches(users: Array, lengths: Array, most: int) -> Iterator[Array]:

@@ -27,7 +27,7 @@ NEUTRAL |= dict.fromkeys([*PRIORS, *REPEAT_PRIORS, *REPEATS, *NEIGHBOURS], 0.0) 
 GENEROUS = NEUTRAL | {"scale": 0.6, "recent": 0.5, "count": 2.0, "same_brand": 1.0}
 GENEROUS |= {"after_root": 2.0, "before_root": 1.0, "shift": -10.0}
 CANDIDATES, NEW_CANDIDATES = 180, 20
-RIDGE = 1.0
+RIDGE, WARM_RIDGE = 1.0, 30.0  # How firmly numbers are held to NEUTRAL, and to earlier ones.
 TYPICAL_BEST_LOGIT = -4.0  # Low enough that log σ(r^v) ≈ r^v, as the fit assumes.
 
 
@@ -63,7 +63,7 @@ def fit_blend(
 
     With little evidence, they stay close to `start`.
     """
-    start = start or NEUTRAL | {"shift": 0.0}
+    ridge, start = (WARM_RIDGE, start) if start else (RIDGE, NEUTRAL | {"shift": 0.0})
     if not len(cases):
         return start
     if not period.dataset.summary["ordered"]:  # The rest of a basket is evidence at no cost.
@@ -71,13 +71,16 @@ def fit_blend(
     coarse, features, valid, hits = _observe(model, period, exclude_seen, cases)
     if not len(hits):
         return start
-    found = _maximise(coarse, features, valid, hits, np.array([start[name] for name in NEUTRAL]))
+    first = np.array([start[name] for name in NEUTRAL])
+    found = _maximise(coarse, features, valid, hits, first, ridge)
     best = np.where(valid, features @ found[1:].astype(np.float32), -np.inf).max(axis=1)
     numbers = dict(zip(NEUTRAL, found.tolist(), strict=True))
     return numbers | {"shift": TYPICAL_BEST_LOGIT - float(np.median(best))}
 
 
-def _maximise(coarse: Array, features: Array, valid: Array, hits: Array, start: Array) -> Array:
+def _maximise(
+    coarse: Array, features: Array, valid: Array, hits: Array, start: Array, ridge: float
+) -> Array:
     """Take Newton's steps on the penalised likelihood. The first number scales `coarse`."""
     shares = (hits / hits.sum(axis=1, keepdims=True)).astype(np.float32)
     flat, absent = features.reshape(-1, features.shape[2]), np.float32(-1e9) * ~valid
@@ -89,7 +92,7 @@ def _maximise(coarse: Array, features: Array, valid: Array, hits: Array, start: 
 
     def loss(numbers: Array) -> float:
         fit = np.sum(shares * log_chances(numbers), dtype=np.float64)
-        return RIDGE * np.sum((numbers - start) ** 2) / 2 - fit
+        return ridge * np.sum((numbers - start) ** 2) / 2 - fit
 
     # The scales stay positive: however little the network learned, it is never turned around.
     lowest, numbers = np.append([0.05, 0.05], np.full(len(start) - 2, -np.inf)), start
@@ -97,9 +100,9 @@ def _maximise(coarse: Array, features: Array, valid: Array, hits: Array, start: 
         chances = np.exp(log_chances(numbers))
         slopes = np.dstack([coarse * special.expit(-float(numbers[0]) * coarse), features])
         slopes -= chances[:, None] @ slopes
-        gradient = RIDGE * (numbers - start) - np.tensordot(shares, slopes, 2)
+        gradient = ridge * (numbers - start) - np.tensordot(shares, slopes, 2)
         slopes = (slopes * np.sqrt(chances)[..., None]).reshape(-1, len(start))
-        root = np.linalg.cholesky(slopes.T @ slopes + RIDGE * np.eye(len(start)), upper=True)
+        root = np.linalg.cholesky(slopes.T @ slopes + ridge * np.eye(len(start)), upper=True)
         wanted = -np.linalg.solve(root.T, gradient)
         step = optimize.lsq_linear(root, wanted, (lowest - numbers, np.inf), method="bvls").x
         before = loss(numbers)

@@ -25,7 +25,7 @@ class Cases:
     counts: Array
 
     @classmethod
-    def of(cls, dataset: Dataset, histories: Histories, split: str) -> Self:
+    def of(cls, dataset: Dataset, histories: Histories, split: str, draw: int = 0) -> Self:
         """Under the ratio split a user's targets are all held-out events; else one of them."""
         starts, stops = histories.span(split)
         users = np.flatnonzero(stops > starts)
@@ -33,7 +33,7 @@ class Cases:
         if dataset.summary["split"]["method"] != "ratio":
             # Not train.seed: every model must meet the same events.
             firsts, counts = (
-                firsts + np.random.default_rng(0).integers(counts),
+                firsts + np.random.default_rng(draw).integers(counts),
                 np.ones_like(counts),
             )
         ends = firsts

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from pipeline.console import say
+from pipeline.errors import RefusedError
 from preprocessing.errors import InputError
 from serving.errors import ServingError
 
@@ -23,11 +24,15 @@ app = App(
 )
 
 Logs = Annotated[list[str], Parameter(name="LOG", help="A file, folder, glob or URL of events.")]
-Out = Annotated[str, Parameter(help="The folder for the results.")]
+Out = Annotated[str, Parameter(help="The folder for the results: a path, s3://… or gs://….")]
 Directory = Annotated[str, Parameter(name="DIR", help="The folder of a run.")]
 Items = Annotated[str | None, Parameter(help="A catalogue with each item's intent and title.")]
 ConfigFile = Annotated[str | None, Parameter(help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Parameter(name="--set", help="KEY=VALUE. May be repeated.")]
+WarmStart = Annotated[str | None, Parameter(help="An earlier run, whose weights to start from.")]
+Publish = Annotated[str | None, Parameter(help="A base path, for a model that passes the gate.")]
+BasePath = Annotated[str, Parameter(name="BASE_PATH", help="The versions that a server watches.")]
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 Beam = Annotated[Sequence[str], Parameter(parse=False)]
 Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
 
@@ -43,27 +48,39 @@ def _settings(file: str | None, assignments: list[str] | None) -> dict[str, Any]
 @app.command(sort_key=0)
 def run(
     logs: Logs, /, *, out: Out, items: Items = None, config: ConfigFile = None, set_: Set = None,
-    beam: Beam = (),
+    warm_start: WarmStart = None, publish: Publish = None, beam: Beam = (),
 ) -> None:  # fmt: skip
     """Prepare, train, evaluate and export. Stages that are up to date are skipped."""
     settings = _settings(config, set_)
     from pipeline import display, stages
 
-    metrics = stages.run(logs, out, items=items, settings=settings, beam_options=beam)
+    metrics = stages.run(
+        logs,
+        out,
+        items=items,
+        settings=settings,
+        warm_start=warm_start,
+        publish=publish,
+        beam_options=beam,
+    )
     if "test" in metrics:  # In a cluster, only the chief evaluates.
         display.show_metrics(metrics)
+    if "verdict" in metrics:
+        display.show_verdict(metrics["verdict"])
 
 
 @app.command(sort_key=1)
 def prepare(
     logs: Logs, /, *, out: Out, items: Items = None, config: ConfigFile = None, set_: Set = None,
-    beam: Beam = (),
+    warm_start: WarmStart = None, beam: Beam = (),
 ) -> None:  # fmt: skip
     """Turn logs into a dataset of TFRecords. Options after `--` go to Beam."""
     settings = _settings(config, set_)
     from pipeline import stages
 
-    summary = stages.prepare(logs, out, items=items, settings=settings, beam_options=beam)
+    summary = stages.prepare(
+        logs, out, items=items, settings=settings, warm_start=warm_start, beam_options=beam
+    )
     print(json.dumps(summary, indent=2))
 
 
@@ -78,12 +95,26 @@ def train(directory: Directory, /, *, set_: Set = None) -> None:
 
 
 @app.command(sort_key=3)
-def evaluate(directory: Directory, /, *, set_: Set = None) -> None:
-    """Compare the model with the baselines on held-out events."""
+def evaluate(
+    directory: Annotated[str, Parameter(name="DIR", help="A run. With LOG, also a base path.")],
+    logs: Annotated[list[str] | None, Parameter(name="LOG", help="A newer log.")] = None,
+    /,
+    *,
+    set_: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the model with the baselines on held-out events, or its export on a newer log."""
     settings = _settings(None, set_)
     from pipeline import display, stages
 
-    display.show_metrics(stages.evaluate(directory, settings))
+    if logs:
+        metrics = stages.evaluate_export(directory, logs, settings)
+    else:
+        metrics = stages.evaluate(directory, settings)
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        display.show_metrics(metrics)
 
 
 @app.command(sort_key=4)
@@ -96,6 +127,27 @@ def export(directory: Directory, /, *, set_: Set = None) -> None:
 
 
 @app.command(sort_key=5)
+def publish(directory: Directory, base_path: BasePath, /, *, set_: Set = None) -> None:
+    """Put a trained model live, if it passes the gate. Otherwise exit with 3."""
+    settings = _settings(None, set_)
+    from pipeline import display, stages
+
+    display.show_verdict(stages.publish(directory, base_path, settings))
+
+
+@app.command(sort_key=6)
+def rollback(base_path: BasePath, /) -> None:
+    """Put the previous version live again."""
+    from pipeline.files import explaining_storage
+    from pipeline.frameworks import silenced
+    from serving import publishing
+
+    with explaining_storage(base_path), silenced():
+        done = publishing.rollback(base_path)
+    print("Version {version}, a copy of {restores}, is live in place of {replaces}.".format(**done))
+
+
+@app.command(sort_key=7)
 def recommend(
     directory: Directory,
     /,
@@ -103,7 +155,7 @@ def recommend(
     history: Annotated[str | None, Parameter(help="Item ids, oldest first: ID,ID,...")] = None,
     user: Annotated[str | None, Parameter(help="A user id. Alone, it uses their history.")] = None,
     k: Annotated[int, Parameter(name="-k", help="How many items.")] = 10,
-    as_json: Annotated[bool, Parameter(name="--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     all_users: Annotated[bool, Parameter(help="Recommend for every user, into --out.")] = False,
     out: Annotated[str | None, Parameter(help="A .parquet, .csv or .jsonl file.")] = None,
 ) -> None:
@@ -126,7 +178,7 @@ def recommend(
         display.show_recommendations(answer)
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=8)
 def serve(
     directory: Annotated[str, Parameter(name="DIR", help="A run, or a folder of versions.")],
     /,
@@ -146,7 +198,7 @@ def serve(
     server.serve(base_path, host=host, rest_port=rest_port, grpc_port=grpc_port)
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=9)
 def tune(
     directory: Directory,
     /,
@@ -163,7 +215,7 @@ def tune(
     print(json.dumps(stages.tune(directory, settings, minutes=minutes), indent=2))
 
 
-@app.command(sort_key=8)
+@app.command(sort_key=10)
 def demo(*, out: Out = "runs/demo") -> None:
     """Run the whole job on real grocery purchases."""
     from pipeline import demo
@@ -183,6 +235,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (CycloptsError, InputError, ServingError) as error:
         say(f"Error: {error}")
         return 2
+    except RefusedError as error:
+        say(str(error))
+        return 3
     except (FloatingPointError, OSError) as error:
         say(f"Error: {error}")
         return 1

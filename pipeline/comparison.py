@@ -23,7 +23,11 @@ def interval(values: Array) -> list[float]:
 
 def compare(cases: Array, ranks: Mapping[str, Array]) -> dict[str, Any]:
     """Given each ranker's ranks of the same targets, return means and the model's paired leads."""
-    values = {name: per_case(cases, own, [10])[METRIC] for name, own in ranks.items()}
+    return summarise({name: per_case(cases, own, [10])[METRIC] for name, own in ranks.items()})
+
+
+def summarise(values: Mapping[str, Array]) -> dict[str, Any]:
+    """Given each ranker's NDCG for the same users, return means and the model's paired leads."""
     leads = {name: values["model"] - own for name, own in values.items() if name != "model"}
 
     def summary(samples: Mapping[str, Array]) -> dict[str, Any]:
@@ -33,7 +37,9 @@ def compare(cases: Array, ranks: Mapping[str, Array]) -> dict[str, Any]:
         "users": len(values["model"]),
         METRIC: summary(values),
         "lead": summary(leads),
-        "best_baseline": min(leads, key=lambda name: leads[name].mean()),
+        "best_baseline": min(
+            leads.keys() - {"live"}, key=lambda n: (leads[n].mean(), n), default=None
+        ),
     }
 
 
@@ -41,7 +47,8 @@ def slices(cases: Cases, counts: Array) -> dict[str, Array]:
     """Return which targets belong to each slice. `counts` are the items' training events."""
     owners, items = cases.targets()
     short = (cases.lengths <= np.median(cases.lengths))[owners]
-    head = counts[items] >= np.quantile(counts[counts > 0], 1 - HEAD_SHARE, method="higher")
+    trained = counts[counts > 0] if counts.any() else [1]
+    head = counts[items] >= np.quantile(trained, 1 - HEAD_SHARE, method="higher")
     new, repeat = counts[items] == 0, cases.repeats()
     return {
         "all": np.ones(len(items), bool),

@@ -35,6 +35,8 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto"
     seed: int = Field(0, ge=0, lt=2**32)
     refit: bool = True
+    warm_epochs_share: float = Field(0.1, gt=0, le=1)
+    warm_rate_share: float = Field(0.25, gt=0, le=1)
 
 
 class EvaluateSettings(Section):
@@ -44,6 +46,21 @@ class EvaluateSettings(Section):
     max_users: int = Field(50_000, ge=1)
 
 
+class PublishSettings(Section):
+    """The `publish` section. docs/daily.md describes each key."""
+
+    tolerance: float = Field(0.05, ge=0, le=1)
+    min_users: int = Field(200, ge=1)
+    min_hits: int = Field(20, ge=0)
+    max_lead_lost: float = Field(0.5, ge=0, le=1)
+    max_rows_lost: float = Field(0.2, ge=0, le=1)
+    max_rows_gained: float = Field(1.0, ge=0, allow_inf_nan=False)
+    max_rejected_rise: float = Field(0.01, ge=0, le=1)
+    max_items_lost: float = Field(0.2, ge=0, le=1)
+    max_items_gained: float = Field(0.5, ge=0, allow_inf_nan=False)
+    keep: int = Field(5, ge=2)
+
+
 class Config(Settings):
     """All settings."""
 
@@ -51,6 +68,7 @@ class Config(Settings):
     train: TrainSettings = Field(default_factory=TrainSettings)
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
     export: ExportSettings = Field(default_factory=ExportSettings)
+    publish: PublishSettings = Field(default_factory=PublishSettings)
 
     def section(self, *names: str) -> dict[str, Any]:
         """Return sections as plain data; all of them if none is named."""

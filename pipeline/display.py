@@ -27,21 +27,30 @@ def show_metrics(metrics: dict[str, Any]) -> None:
         print("No test event has an earlier event of the same user, so there are no test metrics.")
         return
     names = {"model": f"model ({metrics['training']['model']})"}
+    shown = [metric for metric in HEADLINE_METRICS if metric in metrics["test"]["model"]]
     show_table(
         f"Test metrics, {metrics['protocol']['test']['users_scored']:,} users",
-        ["", *HEADLINE_METRICS],
+        ["", *shown],
         (
-            [names.get(name, name), *(f"{values[metric]:.4f}" for metric in HEADLINE_METRICS)]
+            [names.get(name, name), *(f"{values[metric]:.4f}" for metric in shown)]
             for name, values in metrics["test"].items()
         ),
     )
     overall = metrics["slices"]["test"]["all"]
+    if not overall["lead"]:
+        return
     lead = overall["lead"][overall["best_baseline"]]
     low, high = lead["interval"]
     print(
         f"NDCG@10 against the best baseline, {overall['best_baseline']}: {lead['mean']:+.4f} "
         f"(95% interval {low:+.4f} to {high:+.4f})\n"
     )
+
+
+def show_verdict(verdict: dict[str, Any]) -> None:
+    for check in verdict["checks"]:
+        print(f"Passed: {check['text']}")
+    print(f"Version {verdict['version']} is live in {verdict['base_path']}.")
 
 
 def show_recommendations(answer: dict[str, Any]) -> None:

@@ -60,6 +60,15 @@ def baseline_ranker(baseline: Baseline, catalogue: Catalogue) -> Ranker:
     return rank
 
 
+def baseline_rankers(period: Period, catalogue: Catalogue) -> dict[str, Ranker]:
+    counted = baselines(period.users, period.items, period.recent_shares)
+    return {name: baseline_ranker(baseline, catalogue) for name, baseline in counted.items()}
+
+
+def user_limit(settings: EvaluateSettings, items: int) -> int:
+    return min(settings.max_users, max(MIN_USERS, MAX_SCORES // items))
+
+
 def judge(ranker: Ranker, cases: Cases, items: int, k: int = 0) -> Outcome:
     """Rank the targets of cases, a block at a time, and keep the top `k` items of each."""
     ranks, top = [], []
@@ -76,11 +85,8 @@ def evaluate_model(
     """Return the protocol, and the metrics of the model and the baselines on each split."""
     dataset, items = period.dataset, period.sizes.items
     counted = period.catalogue(catalogue.exclude_seen)
-    rankers = {"model": model_ranker(model, catalogue)} | {
-        name: baseline_ranker(baseline, counted)
-        for name, baseline in baselines(period.users, period.items, period.recent_shares).items()
-    }
-    limit = min(settings.max_users, max(MIN_USERS, MAX_SCORES // items))
+    rankers = {"model": model_ranker(model, catalogue)} | baseline_rankers(period, counted)
+    limit = user_limit(settings, items)
     cutoffs = sorted({10, *settings.cutoffs})
     protocol = {
         "split": dataset.summary["split"],

@@ -6,40 +6,38 @@ import numpy as np
 
 from pipeline import weights
 from pipeline.blending import catalogue_of
-from pipeline.config import Config
-from pipeline.period import Period
-from pipeline.run_folder import RunFolder
+from pipeline.gate import describe_data
+from pipeline.prepared import Prepared
 from preprocessing.dataset import FIRST_INDEX
 from serving.export import Vocabularies, export_model
 
 SAMPLE_USERS = 1024
 
 
-def export_weights(
-    folder: RunFolder,
-    period: Period,
-    config: Config,
-    record: dict[str, Any],
-    name: str,
-    metrics: dict[str, Any],
-) -> str:
-    """Export the weights called `name`, which were fitted on `period`. Return the new folder."""
-    dataset = period.dataset
+def export_weights(job: Prepared, record: dict[str, Any], metrics: dict[str, Any]) -> str:
+    """Export the newest weights, with the counts of their period. Return the new folder."""
+    dataset, name = job.dataset, weights.newest(record)
+    period = job.period("test" if name == "refitted" else "train")
+    catalogue = catalogue_of(period, record["exclude_seen"], record["blend"])
     tables = dataset.users, dataset.items, dataset.intents
     users = np.arange(period.sizes.users, dtype=np.int32)[FIRST_INDEX:][:SAMPLE_USERS]
     manifest = {
-        "settings": config.section(),
+        "settings": job.config.section(),
         "fingerprint": dataset.summary["fingerprint"],
+        "model_key": record["key"],
         "weights": name,
         "trained_through": record["trained_through"][name],
+        "seen_through": record["seen_through"],
+        "exclude_seen": record["exclude_seen"],
+        "data": describe_data(dataset, catalogue.known_items),
         "metrics": {key: value for key, value in metrics.items() if key != "training"},
     }
     return export_model(
-        weights.load(folder.model, name),
-        catalogue_of(period, record["exclude_seen"], record["blend"]),
+        weights.load(job.folder.model, name),
+        catalogue,
         Vocabularies(*(table["id"].to_pylist() for table in tables)),
-        str(folder.export),
-        config.export,
+        str(job.folder.export),
+        job.config.export,
         manifest=manifest,
         sample=(users, period.histories.padded(users)),
     )

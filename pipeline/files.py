@@ -1,13 +1,19 @@
 """Writing that never leaves half a result."""
 
 import contextlib
+import errno
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pipeline.errors import StorageError
 from preprocessing.errors import InputError
+from serving.errors import ServingError
+
+PathLike = str | os.PathLike[str]
+_STORAGE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES
 
 
 @contextlib.contextmanager
@@ -26,6 +32,21 @@ def replacing(path: Path, writer: str = "partial") -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def explaining_storage(folder: PathLike) -> Iterator[None]:
+    """Say plainly that a disk is full or closed. Each library has its own error for that."""
+    try:
+        yield
+    except Exception as error:
+        causes = [code for code in _STORAGE_ERRORS if os.strerror(code) in str(error)]
+        if not causes or isinstance(error, InputError | ServingError | StorageError):
+            raise
+        raise StorageError(
+            f"Cannot write in {folder}, or in the temporary folder: {os.strerror(causes[0])}. "
+            "Earlier results are whole. Put that right, and run the same command again."
+        ) from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,6 @@
 """Every user's events, in order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,12 @@ class Histories:
         within = [0 * lengths, records["validation_start"], records["test_start"], lengths]
         bounds = offsets(lengths)[:-1, None] + np.stack(within, axis=1)
         return cls(records["items"], records["times"], np.pad(bounds, ((FIRST_INDEX, 0), (0, 0))))
+
+    def cut_at(self, time: int) -> Self:
+        """Return the same events, with those up to `time` to train and all later ones to test."""
+        earlier, (starts, _, _, ends) = offsets(self.times <= time), self.bounds.T
+        cuts = starts + earlier[ends] - earlier[starts]
+        return replace(self, bounds=np.stack([starts, cuts, cuts, ends], axis=1))
 
     def span(self, split: str) -> tuple[Array, Array]:
         """Return where a split starts and ends, for each user."""

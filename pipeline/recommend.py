@@ -1,7 +1,6 @@
 """Recommendations from a run's newest export, for one history or for every user."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.batch_scoring import score_all_users
+from pipeline.files import PathLike
 from pipeline.frameworks import load_tensorflow, silenced
+from pipeline.run_folder import open_folder
 from pipeline.tables import write_tables
 from preprocessing.dataset import FIRST_INDEX, SUMMARY, Dataset
 from preprocessing.errors import InputError
@@ -22,36 +23,33 @@ from serving.versions import newest_version, read_manifest
 if TYPE_CHECKING:
     from pipeline.histories import Histories
 
-StrPath = str | os.PathLike[str]
-
 
 def recommend(
-    directory: StrPath,
+    directory: PathLike,
     *,
     history: Sequence[str] | None = None,
     user: str | None = None,
     k: int = 10,
 ) -> dict[str, Any]:
     """Return the best `k` items after a history, oldest first, or after a user's stored one."""
-    _check_ids(history, user)
-    with _as_input_error():
-        version = _newest_export(directory, k)
-        path = Path(directory, "dataset")
+    check_ids(history, user)
+    with _as_input_error(), open_folder(directory) as folder:
+        version, path = _newest_export(folder, k), folder.dataset
         stored = history is None and bool(user)
         dataset = Dataset(path) if stored or (path / SUMMARY).exists() else None
         history = _stored_history(dataset, user) if stored else list(history or ())
         inputs = unfiltered([user or ""], [history], k)
         answer = {key: rows[0] for key, rows in _open(version).run("recommend", inputs).items()}
-    found = answer["items"] != ""
-    result = {key: answer[key][found].tolist() for key in ("items", "scores")}
-    result |= {"fallback": bool(answer["fallback"]), "history": history}
-    if dataset and pc.any(pc.not_equal(dataset.items["title"], "")).as_py():
-        result["titles"] = _titles(dataset, result["items"])
-        result["history_titles"] = _titles(dataset, history)
+        found = answer["items"] != ""
+        result = {key: answer[key][found].tolist() for key in ("items", "scores")}
+        result |= {"fallback": bool(answer["fallback"]), "history": history}
+        if dataset and pc.any(pc.not_equal(dataset.items["title"], "")).as_py():
+            result["titles"] = _titles(dataset, result["items"])
+            result["history_titles"] = _titles(dataset, history)
     return result
 
 
-def recommend_all(directory: StrPath, out: StrPath, *, k: int = 10) -> int:
+def recommend_all(directory: PathLike, out: PathLike, *, k: int = 10) -> int:
     """Write each user's best `k` items to a .parquet, .csv or .jsonl file. Return the rows."""
 
     def tables(version: Path, dataset: Dataset) -> Iterator[pa.Table]:
@@ -59,12 +57,11 @@ def recommend_all(directory: StrPath, out: StrPath, *, k: int = 10) -> int:
         session, rows = _open(version), read_manifest(version)["limits"]["rows"]
         yield from score_all_users(session, dataset, _load_histories(dataset), k, rows)
 
-    with _as_input_error():
-        version = _newest_export(directory, k)
-        return write_tables(out, tables(version, Dataset(Path(directory, "dataset"))))
+    with _as_input_error(), open_folder(directory) as folder:
+        return write_tables(out, tables(_newest_export(folder, k), Dataset(folder.dataset)))
 
 
-def _check_ids(history: Sequence[str] | None, user: str | None) -> None:
+def check_ids(history: Sequence[str] | None, user: str | None) -> None:
     if isinstance(history, str):
         raise InputError(f"history must be a list of item ids, such as [{history!r}].")
     for value in [*(() if history is None else history), "" if user is None else user]:
@@ -74,7 +71,7 @@ def _check_ids(history: Sequence[str] | None, user: str | None) -> None:
             raise InputError(f"The id {value!r} is not valid UTF-8.")
 
 
-def _newest_export(directory: StrPath, k: int) -> Path:
+def _newest_export(directory: PathLike, k: int) -> Path:
     version = newest_version(Path(directory, "export"))
     limit = read_manifest(version)["limits"]["k"]
     if k not in range(limit + 1):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ import filelock
 import tomli_w
 
 from pipeline.config import Config, Values, flatten, read_values
-from pipeline.files import read_json, write_json, write_text
+from pipeline.files import PathLike, explaining_storage, read_json, write_json, write_text
+from pipeline.mirror import Mirror
 from preprocessing.errors import InputError
+from serving.errors import ServingError
+from serving.stores import is_url
 
 
 def digest(*parts: Any) -> str:
@@ -22,22 +26,34 @@ def digest(*parts: Any) -> str:
 
 
 class RunFolder:
-    """The `DIR` of every command."""
+    """The `DIR` of every command. `path` is local; `name` is what the user called it."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path):
-            raise InputError(f"{path} is a URL. The run folder must be a local or mounted path.")
-        self.path = Path(path)
+    def __init__(self, path: PathLike, url: str | None = None) -> None:
+        self.path, self.name = Path(path), url or os.fspath(path)
         self.config = self.path / "config.toml"
         self.dataset = self.path / "dataset"
         self.model = self.path / "model"
         self.logs = self.path / "tensorboard"
         self.metrics = self.path / "metrics.json"
         self.export = self.path / "export"
+        self.report = self.path / "report.html"
+        self.verdict = self.path / "verdict.json"
         self.tuned = self.path / "tuned.toml"
         self._own = self.path / ".nextitem"
         self.checkpoint = self._own / "checkpoint.npz"
         self.trials = self._own / "trials.log"
+        self.start = self._own / "start"  # The model that a warm start begins with.
+        tops = {
+            p.name for p in vars(self).values() if isinstance(p, Path) and p.parent == self.path
+        }
+        self.mirror = Mirror(url, self.path, tops) if url else None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def shown(self, path: Path) -> str:
+        """Return what the user would call one of the folder's paths."""
+        return f"{self.name.rstrip('/')}/{path.relative_to(self.path)}"
 
     def check_ours(self, *paths: Path) -> list[str]:
         """Refuse to replace what nextitem did not write. Return the names that it did write."""
@@ -47,7 +63,7 @@ class RunFolder:
         for path in paths:
             if path.name not in written and path.exists():
                 raise InputError(
-                    f"{path} was not written by nextitem, and would be overwritten. "
+                    f"{self.shown(path)} was not written by nextitem, and would be overwritten. "
                     "Move it, or use another folder."
                 )
         return written
@@ -59,12 +75,16 @@ class RunFolder:
         created = next(
             (p for p in reversed([self._own, *self._own.parents]) if not p.exists()), None
         )
-        self._own.mkdir(parents=True, exist_ok=True)
+        if self.mirror:
+            self.mirror.check_writable()
         try:
+            self._own.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._own / "lock").acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"Another nextitem is writing to {self.path}. Wait for it.") from None
-        with lock:
+        except OSError as error:
+            raise InputError(f"Cannot write in {self.name}: {error.strerror}.") from None
+        with lock, explaining_storage(self.path):
             try:
                 self.remember(
                     "written", sorted({*written, *(p.name for p in (self.config, *paths))})
@@ -73,6 +93,8 @@ class RunFolder:
             finally:
                 if created and not self.dataset.exists():
                     self._remove_empty(created)
+                elif self.mirror:  # After a failure too, for the sake of the checkpoint.
+                    self.mirror.push()
 
     def recall(self, name: str) -> Any:
         path = self._own / f"{name}.json"
@@ -102,3 +124,21 @@ class RunFolder:
             if not folder.is_relative_to(created) or any(folder.iterdir()):
                 break
             folder.rmdir()
+
+
+@contextlib.contextmanager
+def open_folder(directory: PathLike) -> Iterator[RunFolder]:
+    """Give a run folder. One in an object store is copied here, and back after each stage."""
+    if isinstance(directory, RunFolder):
+        yield directory
+    elif not is_url(directory):
+        yield RunFolder(directory)
+    else:
+        with tempfile.TemporaryDirectory(prefix="nextitem-") as scratch:
+            folder = RunFolder(Path(scratch, "run"), str(directory))
+            assert folder.mirror
+            folder.mirror.pull()
+            try:
+                yield folder
+            except (InputError, ServingError) as error:
+                raise type(error)(str(error).replace(str(folder.path), folder.name)) from None

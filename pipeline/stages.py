@@ -1,231 +1,241 @@
-"""The public functions behind `run`, `prepare`, `train`, `evaluate`, `export` and `tune`.
+"""The public functions behind the commands. docs/python.md describes them.
 
 `settings` maps dotted keys to values, as `--set` does. A stage whose inputs and settings have not
 changed returns its earlier result. Frameworks are imported only once a stage has work to do.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import tomli_w
 
-from pipeline import console, devices, weights
-from pipeline.config import DATASET_SECTIONS, Config, Values, build_config, flatten
+from pipeline import console, devices, predecessors, weights
+from pipeline.config import build_config, flatten
 from pipeline.defaults import resolve
-from pipeline.files import read_json, write_json, write_text
+from pipeline.errors import RefusedError
+from pipeline.files import PathLike, read_json, write_json, write_text
 from pipeline.frameworks import load_tensorflow
-from pipeline.run_folder import RunFolder, digest
-from preprocessing import sources
-from preprocessing.dataset import Dataset
-from preprocessing.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.period import Period
-
-PathLike = str | os.PathLike[str]
-Overrides = Mapping[str, Any] | None
+from pipeline.prepared import Overrides, Prepared
+from pipeline.preparing import Logs, as_paths, prepare_folder
+from pipeline.report import write_report
+from pipeline.run_folder import RunFolder, digest, open_folder
+from preprocessing.errors import InputError, NoNewEventsError
+from serving.publishing import BasePath, open_base_path
+from serving.versions import read_manifest
 
 
 def run(
-    logs: PathLike | Sequence[PathLike],
+    logs: Logs,
     out: PathLike,
     *,
     items: PathLike | None = None,
     settings: Overrides = None,
+    warm_start: PathLike | None = None,
+    publish: PathLike | None = None,
     beam_options: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Prepare, train, evaluate and export. Return the metrics."""
+    """Prepare, train, evaluate and export. Return the metrics.
+
+    With `publish`, they include the gate's `verdict`, or else `RefusedError` is raised.
+    """
     if not devices.role()[1]:
         return train(out)
-    folder = RunFolder(out)
-    folder.check_ours(folder.model, folder.logs, folder.metrics, folder.export)
-    prepare(logs, out, items=items, settings=settings, beam_options=beam_options)
-    train(out)
-    metrics = evaluate(out)
-    export(out)
-    return metrics
+    given = flatten(settings or {})
+    build_config(given)
+    with open_folder(out) as folder:
+        results = folder.model, folder.logs, folder.metrics, folder.report, folder.verdict
+        folder.check_ours(*results, folder.export)
+        base = None if publish is None else _base_path(publish, folder)
+        live = predecessors.live_manifest(base)[1] if base else None
+        try:
+            prepare_folder(folder, logs, items, given, beam_options, warm_start, live)
+        except NoNewEventsError as error:
+            raise RefusedError(str(error)) if base else error from None
+        train(folder)
+        metrics = evaluate(folder)
+        if base:
+            return metrics | {"verdict": _publish(Prepared(folder), base)}
+        export(folder)
+        return metrics
 
 
 def prepare(
-    logs: PathLike | Sequence[PathLike],
+    logs: Logs,
     out: PathLike,
     *,
     items: PathLike | None = None,
     settings: Overrides = None,
+    warm_start: PathLike | None = None,
     beam_options: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Turn logs into `out`/dataset. Return its summary."""
-    given, folder = flatten(settings or {}), RunFolder(out)
-    config = build_config(given)
-    if config.model.max_length > config.windows.length and "windows.length" not in given:
-        config = build_config(given := given | {"windows.length": config.model.max_length})
-    paths = [os.fspath(log) for log in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
-    catalogue = None if items is None else os.fspath(items)
-    key = digest(
-        version("nextitem"), sources.stamp(paths, catalogue), config.section(*DATASET_SECTIONS)
-    )
-    with folder.writing(folder.dataset):
-        if folder.recall("prepare") == key and folder.dataset.exists():
-            console.say("The dataset is up to date.")
-        else:
-            from preprocessing.prepare import prepare as prepare_dataset
-
-            folder.remember("prepare", None)
-            prepare_dataset(
-                paths,
-                str(folder.dataset),
-                config,
-                items=catalogue,
-                beam_options=beam_options,
-                report=console.say,
-            )
-            folder.remember("dataset-settings", flatten(config.section(*DATASET_SECTIONS)))
-            folder.remember("prepare", key)
-        dataset = Dataset(folder.dataset)
-        folder.write_config(resolve(given, dataset), given)
-    return dataset.summary
+    with open_folder(out) as folder:
+        return prepare_folder(
+            folder, logs, items, flatten(settings or {}), beam_options, warm_start
+        )
 
 
 def train(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
     """Train on a prepared folder, resuming if a run was cut short. Return the training record."""
-    folder, (workers, chief) = RunFolder(directory), devices.role()
+    workers, chief = devices.role()
     if workers > 1:
         devices.strategy()  # The others wait here while the chief prepares.
-    dataset, config, given = _open(folder, settings)
-    key = _training_key(dataset, config)
-    with folder.writing(folder.model, folder.logs, folder.metrics) if chief else nullcontext():
-        if (record := weights.read_record(folder.model)).get("key") == key:
-            console.say("The model is up to date.")
-        else:
-            named = dataset.summary["intents"] or "model.name" in given
-            console.say(
-                f"Model: {config.model.name}{'' if named else ', as items have no intent'}."
-            )
-            load_tensorflow()
-            from pipeline.training import Training
+    with open_folder(directory) as folder:
+        job, described = Prepared(folder, settings), (folder.metrics, folder.report, folder.verdict)
+        with folder.writing(folder.model, folder.logs, *described) if chief else nullcontext():
+            if (record := weights.read_record(folder.model)).get("key") == job.key:
+                console.say("The model is up to date.")
+            else:
+                name = job.config.model.name
+                named = job.dataset.summary["intents"] or "model.name" in job.given or job.start
+                console.say(f"Model: {name}{'' if named else ', as items have no intent'}.")
+                load_tensorflow()
+                from pipeline.training import Training
 
-            logs = folder.logs / f"{config.model.name}-{key[:8]}"
-            trained = Training(dataset, config, folder.checkpoint, key).run(logs)
-            record = trained.facts
+                start = folder.start if job.start else None
+                training = Training(job.dataset, job.config, folder.checkpoint, job.key, start)
+                trained = training.run(folder.logs / f"{name}-{job.key[:8]}")
+                record = trained.facts
+                if chief:
+                    weights.save(folder.model, trained, job.dataset, job.key)
+                    for path in (*described, folder.checkpoint):  # Of weights that are gone.
+                        path.unlink(missing_ok=True)
             if chief:
-                weights.save(folder.model, trained, key)
-                folder.metrics.unlink(missing_ok=True)  # They describe weights that are gone.
-                folder.checkpoint.unlink(missing_ok=True)
-        if chief:
-            folder.write_config(config, given)
+                job.write_config()
     return record["training"]
 
 
 def evaluate(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
-    """Score the weights from before the refit, and the baselines. Return the metrics."""
-    folder = RunFolder(directory)
-    dataset, config, given = _open(folder, settings)
-    record = _trained(folder, dataset, config)
-    key = digest(record["key"], config.section("evaluate"))
-    with folder.writing(folder.metrics):
-        if folder.recall("evaluate") == key and _metrics(folder, record):
-            console.say("The metrics are up to date.")
-        else:
-            period = _period(dataset, "train")
-            from pipeline.blending import catalogue_of
-            from pipeline.evaluation import evaluate_model
+    """Score the weights from before the refit, and the baselines. Write the report."""
+    with open_folder(directory) as folder:
+        job = Prepared(folder, settings)
+        record = job.trained()
+        key = digest(record["key"], job.config.section("evaluate"))
+        with folder.writing(folder.metrics, folder.report):
+            if folder.recall("evaluate") == key and job.metrics():
+                console.say("The metrics are up to date.")
+            else:
+                period = job.period("train")
+                from pipeline.blending import catalogue_of
+                from pipeline.evaluation import evaluate_model
+                from pipeline.findings import find
 
-            model = weights.load(folder.model, "evaluated")
-            catalogue = catalogue_of(period, record["exclude_seen"], record["blend"])
-            metrics = evaluate_model(model, catalogue, period, config.evaluate)
-            metrics["weights"] = {
-                "file": f"model/{record['files']['evaluated']}",
-                "trained_through": record["trained_through"]["evaluated"],
-            }
-            folder.remember("evaluate", None)
-            write_json(folder.metrics, metrics | {"training": record["training"]})
-            folder.remember("evaluate", key)
-        folder.write_config(config, given)
-    return read_json(folder.metrics)
+                model = weights.load(folder.model, "evaluated")
+                catalogue = catalogue_of(period, record["exclude_seen"], record["blend"])
+                metrics = evaluate_model(model, catalogue, period, job.config.evaluate)
+                metrics["weights"] = {
+                    "file": f"model/{record['files']['evaluated']}",
+                    "trained_through": record["trained_through"]["evaluated"],
+                }
+                folder.remember("evaluate", None)
+                folder.remember("findings", find(model, catalogue, period))
+                write_json(folder.metrics, metrics | {"training": record["training"]})
+                folder.remember("evaluate", key)
+            job.write_config()
+            write_report(job)
+            console.say(f"The report is {folder.shown(folder.report)}.")
+        return read_json(folder.metrics)
+
+
+def evaluate_export(directory: PathLike, logs: Logs, settings: Overrides = None) -> dict[str, Any]:
+    """Score the newest export of a run or a base path on the events that it has not seen."""
+    overrides = flatten(settings or {})
+    build_config(overrides)
+    base = open_base_path(os.path.join(directory, "export"))
+    base = base if base.live() is not None else open_base_path(directory)
+    if (number := base.live()) is None:
+        raise InputError(f"{directory} holds no exported model. Name a run or a base path.")
+    with base.fetched(number) as version:
+        manifest = read_manifest(version, base.name(number))
+        load_tensorflow()
+        from pipeline.replay import evaluate_on_log
+
+        metrics = evaluate_on_log(version, manifest, as_paths(logs), overrides)
+    return metrics | {"export": base.name(number)}
 
 
 def export(directory: PathLike, settings: Overrides = None) -> str:
     """Write the newest weights as a SavedModel. Return the folder of its version."""
-    folder = RunFolder(directory)
-    dataset, config, given = _open(folder, settings)
-    record = _trained(folder, dataset, config)
-    key = digest(record["key"], config.section("export"))
-    with folder.writing(folder.export):
-        last = folder.recall("export") or {}
-        if last.get("key") == key and (folder.export / last["version"]).exists():
-            console.say("The export is up to date.")
-        else:
-            name = "refitted" if config.train.refit else "evaluated"
-            period = _period(dataset, "test" if config.train.refit else "train")
-            from pipeline.exporting import export_weights
+    with open_folder(directory) as folder:
+        return folder.shown(_export(Prepared(folder, settings)))
 
-            path = export_weights(folder, period, config, record, name, _metrics(folder, record))
-            console.say(f"Exported {path}.")
-            folder.remember("export", last := {"key": key, "version": os.path.basename(path)})
-        folder.write_config(config, given)
-    return str(folder.export / last["version"])
+
+def publish(directory: PathLike, base_path: PathLike, settings: Overrides = None) -> dict[str, Any]:
+    """Put a trained model live if it passes the gate. Return the verdict, or raise RefusedError."""
+    with open_folder(directory) as folder:
+        Prepared(folder, settings).trained()
+        base = _base_path(base_path, folder)
+        evaluate(folder, settings)
+        return _publish(Prepared(folder), base)
 
 
 def tune(directory: PathLike, settings: Overrides = None, *, minutes: float = 60) -> dict[str, Any]:
     """Search for better settings, going on from earlier trials. Write `directory`/tuned.toml."""
-    folder = RunFolder(directory)
-    dataset, _, given = _open(folder, settings)
-    with folder.writing(folder.tuned):
-        load_tensorflow()
-        from pipeline.tuning import search
+    with open_folder(directory) as folder:
+        job = Prepared(folder, settings)
+        with folder.writing(folder.tuned):
+            load_tensorflow()
+            from pipeline.tuning import search
 
-        study = search(
-            dataset, given, folder.trials, digest(dataset.summary["digest"], given), 60 * minutes
-        )
-        if not (finished := [trial for trial in study.trials if trial.state.name == "COMPLETE"]):
-            raise InputError("No trial ended in time. Allow more --minutes, or fewer train.epochs.")
-        values = study.best_trial.user_attrs["values"]
-        write_text(folder.tuned, tomli_w.dumps(resolve(given | values, dataset).section()))
+            name = digest(job.dataset.summary["digest"], job.given)
+            study = search(job.dataset, job.given, folder.trials, name, 60 * minutes)
+            if not (done := [trial for trial in study.trials if trial.state.name == "COMPLETE"]):
+                raise InputError(
+                    "No trial ended in time. Allow more --minutes, or fewer train.epochs."
+                )
+            values = study.best_trial.user_attrs["values"]
+            write_text(
+                folder.tuned, tomli_w.dumps(resolve(job.given | values, job.dataset).section())
+            )
     return {
-        "config": str(folder.tuned),
-        "trials": len(finished),
+        "config": folder.shown(folder.tuned),
+        "trials": len(done),
         "validation_ndcg@10": study.best_value,
         "settings": values,
     }
 
 
-def _open(folder: RunFolder, settings: Overrides) -> tuple[Dataset, Config, Values]:
-    """Return a prepared folder's dataset, its configuration, and the values that the user chose."""
-    overrides = flatten(settings or {})
-    build_config(overrides)
-    dataset, given = Dataset(folder.dataset), folder.given_values() | overrides
-    prepared = folder.recall("dataset-settings") or {}
-    for key, value in flatten(build_config(given).section(*DATASET_SECTIONS)).items():
-        if key in given and value != prepared.get(key):
-            raise InputError(f"{key} changes the dataset. Pass it to `nextitem prepare` or `run`.")
-    return dataset, resolve(given, dataset), given
+def _export(job: Prepared) -> Path:
+    folder, record = job.folder, job.trained()
+    key = digest(record["key"], job.config.section("export"))
+    with folder.writing(folder.export):
+        last = folder.recall("export") or {}
+        if last.get("key") == key and (folder.export / last["version"]).exists():
+            read_manifest(folder.export / last["version"])
+            console.say("The export is up to date.")
+        else:
+            load_tensorflow()
+            from pipeline.exporting import export_weights
+
+            path = Path(export_weights(job, record, job.metrics()))
+            console.say(f"Exported {folder.shown(path)}.")
+            folder.remember("export", last := {"key": key, "version": path.name})
+        job.write_config()
+    return folder.export / last["version"]
 
 
-def _training_key(dataset: Dataset, config: Config) -> str:
-    return digest(dataset.summary["digest"], config.section("model", "train"))
+def _base_path(path: PathLike, folder: RunFolder) -> BasePath:
+    """Open a base path, and find out before any training whether it can be written."""
+    own = os.path.realpath(folder.name)
+    if os.path.realpath(path) in (own, os.path.join(own, folder.export.name)):
+        raise InputError(f"{path} belongs to the run. Publish to a folder of its own.")
+    base = open_base_path(path)
+    with base.locked():
+        return base
 
 
-def _trained(folder: RunFolder, dataset: Dataset, config: Config) -> dict[str, Any]:
-    record = weights.read_record(folder.model)
-    if record.get("key") != _training_key(dataset, config):
-        problem = "a model of other data or settings" if record else "no trained model"
-        raise InputError(f"{folder.path} holds {problem}. Run `nextitem train` first.")
-    return record
+def _publish(job: Prepared, base: BasePath) -> dict[str, Any]:
+    from pipeline.releasing import release
 
-
-def _metrics(folder: RunFolder, record: dict[str, Any]) -> dict[str, Any]:
-    """Return the stored metrics, if they describe the stored weights."""
-    metrics = read_json(folder.metrics) if folder.metrics.exists() else {}
-    current = metrics.get("weights", {}).get("file") == f"model/{record['files']['evaluated']}"
-    return metrics if current else {}
-
-
-def _period(dataset: Dataset, through: str) -> "Period":
-    load_tensorflow()
-    from pipeline.histories import Histories
-    from pipeline.period import Period
-
-    return Period(dataset, Histories.load(dataset), through)
+    verdict = release(job, base, lambda: _export(job))
+    with job.folder.writing(job.folder.verdict, job.folder.report):
+        write_json(job.folder.verdict, verdict)
+        write_report(job)
+        if verdict["version"]:
+            open_base_path(job.folder.export).prune(job.config.publish.keep)
+    if not verdict["version"]:
+        raise RefusedError(*(check["text"] for check in verdict["checks"] if not check["passed"]))
+    return verdict

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 
 from pipeline.files import replacing
 from preprocessing.errors import InputError
+from serving.stores import Store, is_url
 
 SCHEMA = pa.schema(
     {
@@ -33,8 +35,8 @@ Write = Callable[[pa.Table], object]
 
 def write_tables(out: str | os.PathLike[str], tables: Iterable[pa.Table]) -> int:
     """Write tables one by one to a file that appears only when it is whole. Return the rows."""
-    if "://" in os.fspath(out):
-        raise InputError(f"{out} is a URL. --out must be a local or mounted path.")
+    if is_url(out):
+        return _write_to_store(str(out), tables)
     path, rows = Path(os.path.realpath(out)), 0
     suffix = Path(out).suffix.lower()
     if suffix not in _WRITERS:
@@ -55,6 +57,20 @@ def write_tables(out: str | os.PathLike[str], tables: Iterable[pa.Table]) -> int
                 rows += len(table)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror or error}.") from None
+    return rows
+
+
+def _write_to_store(url: str, tables: Iterable[pa.Table]) -> int:
+    parent, _, name = url.rpartition("/")
+    store = Store(parent)
+    with tempfile.TemporaryDirectory() as scratch:
+        with contextlib.suppress(FileNotFoundError):  # To see whether it may be replaced.
+            store.download([name], Path(scratch))
+        try:
+            rows = write_tables(Path(scratch, name), tables)
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, parent)) from None
+        store.upload([name], Path(scratch))
     return rows
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from models.optimizer import RowwiseAdam
 from models.recommender import Recommender, create_model
-from pipeline import console, devices
+from models.transfer import carry_over
+from pipeline import console, devices, predecessors, weights
 from pipeline.arrays import Array
 from pipeline.batches import Batches
 from pipeline.blending import fit_blend
@@ -23,7 +25,8 @@ from pipeline.evaluation import judge, model_ranker
 from pipeline.histories import Histories
 from pipeline.period import Period
 from pipeline.supervisor import Supervisor, Validation
-from preprocessing.dataset import Dataset
+from preprocessing.dataset import FIRST_INDEX, Dataset
+from preprocessing.errors import InputError
 
 VALIDATION_SCORES = 150_000_000  # Users times items, in one validation.
 MIN_VALIDATION_USERS, MAX_VALIDATION_USERS = 1_000, 10_000
@@ -39,17 +42,22 @@ class Trained:
     facts: dict[str, Any]
 
 
+def new_model(period: Period, config: Config) -> Recommender:
+    counts = (period.attributes.max(axis=0) + 1).tolist() if config.model.attributes else ()
+    keras.utils.set_random_seed(config.train.seed)
+    model = create_model(config.model, period.sizes._replace(attributes=tuple(counts)))
+    model.set_attributes(period.attributes, period.counts > 0)
+    model.excludes_seen = period.excludes_seen(config.train.exclude_seen)
+    return model
+
+
 def compile_model(period: Period, config: Config) -> Recommender:
     """Return a new model with its optimizer, mirrored over the devices."""
     settings, policy = config.train, keras.config.dtype_policy()
-    counts = (period.attributes.max(axis=0) + 1).tolist() if config.model.attributes else ()
-    keras.utils.set_random_seed(settings.seed)
     keras.config.set_dtype_policy(devices.precision(settings.precision))
     try:
         with devices.strategy().scope():
-            model = create_model(config.model, period.sizes._replace(attributes=tuple(counts)))
-            model.set_attributes(period.attributes, period.counts > 0)
-            model.excludes_seen = period.excludes_seen(settings.exclude_seen)
+            model = new_model(period, config)
             optimizer = RowwiseAdam(
                 settings.learning_rate,
                 model.tables if settings.row_updates and config.model.loss != "softmax" else (),
@@ -91,13 +99,60 @@ def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callba
         gc.collect()  # Stops the input's threads now: they call Python, which they cannot at exit.
 
 
-class Training:
-    """One run, which resumes from `checkpoint` if that was written for the same `key`."""
+def _shortened(config: Config) -> Config:
+    """Return the settings of a warm start, which has little left to learn."""
+    settings = config.train
+    changes = {
+        "epochs": max(1, round(settings.warm_epochs_share * settings.epochs)),
+        "learning_rate": settings.warm_rate_share * settings.learning_rate,
+    }
+    return config.model_copy(update={"train": settings.model_copy(update=changes)})
 
-    def __init__(self, dataset: Dataset, config: Config, checkpoint: Path, key: str) -> None:
+
+def _carry(start: Path, model: Recommender, period: Period) -> dict[str, dict[str, int]]:
+    """Give a model the weights in a folder, by raw id. Count the ids that stay, come and go."""
+    places, changes = {}, {}
+    for kind, old in weights.read_ids(start).items():
+        ids = getattr(period.dataset, kind)["id"]
+        places[kind] = pc.index_in(ids, old).fill_null(-1).to_numpy().copy()
+        places[kind][:FIRST_INDEX] = range(FIRST_INDEX)
+        kept = int((places[kind] >= 0).sum())
+        changes[kind] = {
+            "kept": kept - FIRST_INDEX,
+            "new": len(ids) - kept,
+            "gone": len(old) - kept,
+        }
+    if not changes["items"]["kept"]:
+        raise InputError(
+            "No item of the earlier model is in this log. Check that both spell their ids alike, "
+            "or leave out --warm-start."
+        )
+    carry_over(weights.load(start), model, places, period.attributes, period.counts > 0)
+    return changes
+
+
+class Training:
+    """One run, which resumes from `checkpoint` if that was written for the same `key`.
+
+    `start` is a model folder whose weights it begins with.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        config: Config,
+        checkpoint: Path,
+        key: str,
+        start: Path | None = None,
+    ) -> None:
+        self.start = weights.read_record(start) if start else {}
+        if start:
+            predecessors.check_held_out(self.start, dataset)
+            config = _shortened(config)
         self.settings, self.chief = config.train, devices.role()[1]
         self.period = Period(dataset, Histories.load(dataset), "train")
         self.model = compile_model(self.period, config)
+        self.carried = _carry(start, self.model, self.period) if start else None
         self.exclude_seen = self.model.excludes_seen
         self.plain = self.model.plain()
         cases = Cases.of(dataset, self.period.histories, "validation")
@@ -119,7 +174,7 @@ class Training:
                 state.best_weights, state.best_epoch = model.get_weights(), len(state.epochs)
         latest = model.get_weights()
         model.set_weights(state.best_weights)
-        weights, through = {"evaluated": model.plain_weights()}, {"evaluated": period.last_time}
+        found, through = {"evaluated": model.plain_weights()}, {"evaluated": period.last_time}
         if self.settings.refit:
             whole = Period(period.dataset, period.histories, "test")
             if state.phase == "fit":
@@ -129,11 +184,13 @@ class Training:
                 model.set_weights(latest)
             epochs = math.ceil(REFIT_SHARE * state.best_epoch)
             self._phase("Refitting", Batches(whole, model, self.settings), epochs, None)
-            weights["refitted"], through["refitted"] = model.plain_weights(), whole.last_time
+            found["refitted"], through["refitted"] = model.plain_weights(), whole.last_time
         blend = None
         if model.settings.blend:
-            self.plain.set_weights(weights["evaluated"])
-            blend = fit_blend(self.plain, period, self.exclude_seen, self.cases)
+            self.plain.set_weights(found["evaluated"])
+            blend = fit_blend(
+                self.plain, period, self.exclude_seen, self.cases, self.start.get("blend")
+            )
         targets = batches.targets_per_epoch * len(state.epochs)
         training = {
             "model": model.settings.name,
@@ -143,14 +200,22 @@ class Training:
             "replicas": model.distribute_strategy.num_replicas_in_sync,
             "best_epoch": state.best_epoch,
             "epochs": state.epochs,
+            "warm_start": self.carried,
         }
+        # Validation events chose the epoch and the blend, so they are no longer fresh either.
+        seen = (
+            through.get("refitted")
+            or Period(period.dataset, period.histories, "validation").last_time
+        )
         facts = {
             "exclude_seen": self.exclude_seen,
             "blend": blend,
+            "settings": model.settings.model_dump(),
             "trained_through": through,
+            "seen_through": seen,
             "training": training,
         }
-        return Trained(self.plain, weights, facts)
+        return Trained(self.plain, found, facts)
 
     def _phase(
         self, title: str, batches: Batches, epochs: int, validation: Validation | None

@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
+
+
+class NoNewEventsError(InputError):
+    """The log has nothing later than `split.after` to hold out."""

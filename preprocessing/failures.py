@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from preprocessing import storage
+from preprocessing import errors, storage
 from preprocessing.errors import InputError
 from preprocessing.job import Job
 
@@ -31,7 +31,8 @@ def supervising(job: Job) -> Iterator[None]:
             time.sleep(0.02)
         folder = storage.join(job.scratch, "errors")
         if messages := [storage.read(storage.join(folder, n)) for n in storage.files_under(folder)]:
-            raise InputError(min(messages).decode()) from None
+            kind, _, message = min(messages).decode().partition("\n")
+            raise getattr(errors, kind)(message) from None
         raise
 
 
@@ -44,7 +45,7 @@ def supervised(results: Iterable[Result], job: Job) -> Iterator[Result]:
             yield result
             _check(job)
     except InputError as error:
-        storage.write(job.new_file("errors"), str(error).encode())
+        storage.write(job.new_file("errors"), f"{type(error).__name__}\n{error}".encode())
         _stop(job)
         raise
     finally:

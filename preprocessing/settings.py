@@ -158,11 +158,16 @@ class Split(Section):
     test_start: Moment | None = Field(
         default=None, description="When the test period starts. The 90% quantile of time if unset."
     )
+    after: Moment | None = Field(
+        default=None,
+        description="Hold out only later events, and at most two thirds of them. "
+        "`--warm-start` and `--publish` set it.",
+    )
 
     @model_validator(mode="after")
     def _dates_need_time(self) -> Self:
-        if self.method != "time" and (self.validation_start or self.test_start):
-            raise ValueError("split.validation_start and split.test_start need split.method=time")
+        if self.method != "time" and (self.validation_start or self.test_start or self.after):
+            raise ValueError("dates in the split settings need split.method=time")
         return self
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from preprocessing.arrays import Array, to_numpy
-from preprocessing.errors import InputError
+from preprocessing.errors import InputError, NoNewEventsError
 from preprocessing.histories import Histories, Shard
 from preprocessing.settings import Settings
 from preprocessing.times import format_time
@@ -36,11 +36,39 @@ def find_cuts(shards: list[Shard], settings: Settings) -> Cuts | None:
     """The user's dates, or else quantiles, moved to the nearest time that leaves no split empty."""
     if settings.split.method != "time":
         return None
-    dates = (settings.split.validation_start, settings.split.test_start)
-    if not any(dates):
-        return _at_quantiles(_Times(shards))
-    validation, test = (settings.input.microseconds(date) if date else None for date in dates)
-    return _at_dates(_Times(shards), validation, test)
+    dates = (settings.split.validation_start, settings.split.test_start, settings.split.after)
+    validation, test, after = (settings.input.microseconds(d) if d else None for d in dates)
+    times = _Times(shards)
+    if after is not None and times.last <= max(after, times.first):
+        raise NoNewEventsError(
+            f"The log has too few events after {format_time(after)}, up to which the earlier "
+            f"model has learned: it runs from {format_time(times.first)} to "
+            f"{format_time(times.last)}. Add newer events."
+        )
+    if validation is None and test is None:
+        return _at_quantiles(times) if after is None else _among_later(times, after)
+    cuts = _at_dates(times, validation, test)
+    if after is not None and cuts.validation_start <= after:
+        raise InputError(
+            f"Validation would start at {format_time(cuts.validation_start)}, but the earlier "
+            f"model has learned events up to {format_time(after)}. Set a later "
+            "split.validation_start, or leave the split's dates out."
+        )
+    return cuts
+
+
+def _among_later(times: "_Times", after: int) -> Cuts:
+    """Give each split a third of the later events, or fewer if the usual quantiles would.
+
+    If they all have one time, they are the test, and validation is empty.
+    """
+    earliest, later = times.after(max(after, times.first)), times.count - times.rank(after + 1)
+    validation, test = (
+        max(earliest, times.at(times.count - min(later * n // 3, times.count * n // 10)))
+        for n in (2, 1)
+    )
+    test = max(test, times.after(validation))
+    return Cuts(max(earliest, min(validation, times.at(times.rank(test) - 1))), test)
 
 
 def _at_quantiles(times: "_Times") -> Cuts:

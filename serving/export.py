@@ -41,8 +41,7 @@ def export_model(
     """
     _check_arguments(model, catalogue, vocabularies)
     users, histories = (np.asarray(indices, np.int32) for indices in sample)
-    if not any(table.shape[0] == model.user_count for table in model.tables):
-        # The model ignores users, so their ids stay out of the export.
+    if not model.reads_users:  # Then their ids stay out of the export.
         vocabularies, users = vocabularies._replace(users=["", ""]), np.zeros_like(users)
     scorer = Scorer(model, catalogue)
     large = catalogue.known_items.sum() >= MIN_ITEMS_FOR_FAST_SEARCH

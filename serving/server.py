@@ -15,6 +15,7 @@ from serving.rest import create_app
 from serving.rpc import create_server
 from serving.service import Service
 from serving.settings import MODEL_NAME
+from serving.stores import is_url
 
 POLL_SECONDS = 1.0
 _GRACE_SECONDS = 5.0
@@ -24,6 +25,8 @@ def serve(
     base_path: str, *, host: str = "127.0.0.1", rest_port: int = 8501, grpc_port: int = 8500
 ) -> None:
     """Serve the newest version under `base_path` until Ctrl-C or SIGTERM. Port 0 is any port."""
+    if is_url(base_path):
+        raise ServingError(f"{base_path} is a URL. Serve a local or mounted copy of it.")
     if not host:
         raise ServingError("The host is empty. Use 127.0.0.1, or 0.0.0.0 for every interface.")
     asyncio.run(_serve(Service(os.fspath(base_path)), host, rest_port, grpc_port))

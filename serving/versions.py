@@ -14,14 +14,19 @@ from typing import Any
 from serving.errors import ServingError
 
 FORMAT_VERSION = 1
+GRAPH = "saved_model.pb"
 MANIFEST = "assets.extra/manifest.json"
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 _STAGING = ".nextitem-staging-"
 
 
+def is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
 def list_versions(base_path: str | os.PathLike[str]) -> dict[int, Path]:
     """Return every entry with a number for a name, as TF Serving does, the newest first."""
-    found = (p for p in Path(base_path).glob("*") if p.name.isascii() and p.name.isdigit())
+    found = (p for p in Path(base_path).glob("*") if is_number(p.name))
     return dict(sorted(((int(path.name), path) for path in found), reverse=True))
 
 
@@ -31,24 +36,30 @@ def newest_version(base_path: str | os.PathLike[str]) -> Path:
     raise ServingError(f"{base_path} holds no exported model. Run `nextitem export` first.")
 
 
-def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return a version's manifest, if this nextitem can use the version."""
+def read_manifest(folder: str | os.PathLike[str], name: str | None = None) -> dict[str, Any]:
+    """Return a version's manifest, if this nextitem can use the version. Errors call it `name`."""
+    path, name = Path(folder, MANIFEST), name or str(folder)
+    manifest = parse_manifest(path.read_bytes() if path.is_file() else b"", name)
+    # The loader checks the weights, but would run a damaged graph.
+    if manifest.get("graph_sha256") != _graph_digest(folder):
+        raise ServingError(f"{name} has a damaged graph. Remove it, and export again.")
+    return manifest
+
+
+def parse_manifest(data: bytes, name: str) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads(Path(folder, MANIFEST).read_bytes())
+        manifest: dict[str, Any] = json.loads(data)
         version = manifest["format_version"]
-    except (OSError, KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise ServingError(
-            f"{folder} is not a whole nextitem export: it has no readable {MANIFEST}. "
+            f"{name} is not a whole nextitem export: it has no readable {MANIFEST}. "
             "Remove it, or run `nextitem export` again."
         ) from None
     if version != FORMAT_VERSION:
         raise ServingError(
-            f"{folder} has export format {version}, and this nextitem reads format "
-            f"{FORMAT_VERSION}. Run `nextitem export` again."
+            f"{name} has export format {version}, and this nextitem reads format "
+            f"{FORMAT_VERSION}. Use the nextitem that wrote it, or run `nextitem export` again."
         )
-    # The loader checks the weights, but would run a damaged graph.
-    if manifest.get("graph_sha256") != _graph_digest(folder):
-        raise ServingError(f"{folder} has a damaged graph. Remove it, and export again.")
     return manifest
 
 
@@ -92,7 +103,7 @@ def publish(staged: Path, base_path: str | os.PathLike[str]) -> Path:
 
 
 def _graph_digest(folder: str | os.PathLike[str]) -> str:
-    graph = Path(folder, "saved_model.pb")
+    graph = Path(folder, GRAPH)
     return hashlib.sha256(graph.read_bytes()).hexdigest() if graph.is_file() else ""
 
 

@@ -1,0 +1,99 @@
+"""The measurements of the publishing gate."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline import console, gate, predecessors, weights
+from pipeline.arrays import Array
+from pipeline.blending import catalogue_of
+from pipeline.cases import Cases
+from pipeline.comparison import summarise
+from pipeline.evaluation import Outcome, Ranker, baseline_rankers, judge, model_ranker, user_limit
+from pipeline.metrics import per_case
+from pipeline.prepared import Prepared
+from pipeline.replay import Export
+from serving.publishing import BasePath
+
+# Where users are few, each is asked about several of their events, which steadies the means.
+MAX_DRAWS, ENOUGH_CASES = 8, 4_000
+
+
+class Judging:
+    """Sets the weights from before the refit against the live version and the baselines.
+
+    All meet the same test events, which are later than anything that the live version has seen.
+    """
+
+    def __init__(
+        self, job: Prepared, base: BasePath, live: int | None, manifest: predecessors.Facts
+    ) -> None:
+        self._job, self._bounds, self._manifest = job, job.config.publish, manifest
+        self._period = job.period("train")
+        last_seen = job.dataset.summary["split"]["test_start"] - 1
+        self._live: Export | None = None
+        if live is not None:
+            last_seen = max(last_seen, predecessors.seen_microseconds(manifest))
+            with base.fetched(live) as version:
+                self._live = Export(version, job.dataset, base.name(live))
+        self._draws = self._draw(last_seen)
+        self.comparison: gate.Comparison | None = None
+
+    def checks(self) -> Iterator[gate.Check]:
+        """Yield every check that can be made before the export."""
+        console.say("Judging the model for publication.")
+        record, bounds = self._job.trained(), self._bounds
+        if self._live:
+            yield from self._data_checks(self._live, record)
+        if not (users := len(self._draws[0])):
+            yield gate.evidence_check(0, 0, bounds)
+            return
+        period, exclude_seen = self._period, record["exclude_seen"]
+        model = weights.load(self._job.folder.model, "evaluated")
+        rankers = {
+            "model": model_ranker(model, catalogue_of(period, exclude_seen, record["blend"]))
+        }
+        rankers |= baseline_rankers(period, period.catalogue(exclude_seen))
+        values = {name: self._of_ranker(ranker) for name, ranker in rankers.items()}
+        if self._live:
+            values["live"] = self._ndcg(self._live.judge)
+        self.comparison = summarise(values)
+        evidence = gate.evidence_check(users, int(np.count_nonzero(sum(values.values()))), bounds)
+        yield evidence
+        if evidence["passed"]:
+            yield from gate.accuracy_checks(self.comparison, bounds)
+            tested = self._manifest.get("metrics", {}).get("slices", {}).get("test", {}).get("all")
+            if earlier := self._manifest.get("published", {}).get("comparison") or tested:
+                yield from gate.signal_checks(self.comparison, earlier, bounds)
+
+    def check_export(self, version: Path) -> gate.Check:
+        assert self.comparison
+        exported = self._ndcg(Export(version, self._job.dataset).judge).mean()
+        return gate.export_check(
+            exported, self.comparison[gate.METRIC]["model"]["mean"], self._bounds
+        )
+
+    def _draw(self, last_seen: int) -> list[Cases]:
+        """Return some draws of one later event for each user who has an earlier one."""
+        dataset, histories = self._job.dataset, self._period.histories.cut_at(last_seen)
+        draws = [Cases.of(dataset, histories, "test", draw) for draw in range(MAX_DRAWS)]
+        chosen = np.flatnonzero(np.min([cases.lengths for cases in draws], axis=0) > 0)
+        chosen = chosen[: user_limit(self._job.config.evaluate, self._period.sizes.items)]
+        chosen = chosen[np.argsort(draws[0].lengths[chosen], kind="stable")]
+        return [cases[chosen] for cases in draws[: max(1, ENOUGH_CASES // max(len(chosen), 1))]]
+
+    def _data_checks(self, live: Export, record: predecessors.Facts) -> Iterator[gate.Check]:
+        period = self._job.period("test" if weights.newest(record) == "refitted" else "train")
+        known = period.catalogue(record["exclude_seen"], bool(record["blend"])).known_items
+        data = gate.describe_data(period.dataset, known)
+        shared = live.count_known(np.flatnonzero(known))
+        return gate.data_checks(data, self._manifest["data"], shared, self._bounds)
+
+    def _of_ranker(self, ranker: Ranker) -> Array:
+        return self._ndcg(lambda cases: judge(ranker, cases, self._period.sizes.items))
+
+    def _ndcg(self, ask: Callable[[Cases], Outcome]) -> Array:
+        """Return each user's NDCG@10, averaged over the draws."""
+        outcomes = map(ask, self._draws)
+        return np.mean([per_case(o.cases, o.ranks, [10])[gate.METRIC] for o in outcomes], axis=0)

@@ -1,0 +1,80 @@
+"""The models as plain Keras models, for those who want their own `compile`, `fit` and `save`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from models.settings import UNKNOWN
+from pipeline.files import PathLike
+from pipeline.prepared import Overrides, Prepared
+from pipeline.run_folder import RunFolder
+from preprocessing.errors import InputError
+from serving.stores import is_url
+
+if TYPE_CHECKING:
+    from models.recommender import Recommender
+    from models.scoring import Catalogue
+
+
+class Workbench:
+    """A prepared folder's training period, and what a model needs from it. It writes nothing."""
+
+    def __init__(self, directory: PathLike, settings: Overrides = None) -> None:
+        if is_url(directory):
+            raise InputError(f"{directory} is a URL. A workbench needs a local or mounted folder.")
+        job = Prepared(RunFolder(directory), settings)
+        self.config, self.dataset, self._period = job.config, job.dataset, job.period("train")
+
+    def new_model(self) -> "Recommender":
+        """Return a built model that is not compiled. It brings its own loss."""
+        from pipeline.training import new_model
+
+        return new_model(self._period, self.config)
+
+    def batches(self, model: "Recommender") -> tuple[Any, int]:
+        """Return an endless `tf.data.Dataset` for `model.fit`, and its steps in one epoch."""
+        import tensorflow as tf
+
+        from pipeline.batches import Batches
+
+        self._check(model)
+        batches = Batches(self._period, model, self.config.train)
+        return batches.dataset(0, tf.distribute.InputContext()), batches.steps_per_epoch
+
+    def metrics(self, model: "Recommender", split: str = "validation") -> dict[str, float]:
+        """Return the network's metrics on "validation" or "test", with no blend."""
+        from pipeline.cases import Cases
+        from pipeline.evaluation import judge, model_ranker, user_limit
+
+        if split not in ("validation", "test"):
+            raise InputError(f'The split is {split!r}. Use "validation" or "test".')
+        cases, items = Cases.of(self.dataset, self._period.histories, split), model.item_count
+        if not len(
+            cases := cases[cases.lengths > 0].sample(user_limit(self.config.evaluate, items))
+        ):
+            raise InputError(f"No {split} event has an earlier event of the same user.")
+        outcome = judge(model_ranker(model, self._catalogue(model)), cases, items)
+        return outcome.means(sorted({10, *self.config.evaluate.cutoffs}))
+
+    def recommend(self, model: "Recommender", history: Sequence[str], k: int = 10) -> list[str]:
+        """Return the ids of the best items after a history of ids, oldest first."""
+        from models.scoring import Scorer
+        from pipeline.recommend import check_ids
+
+        check_ids(history, None)
+        ids, scorer = self.dataset.items["id"], Scorer(model, self._catalogue(model))
+        indices = pc.index_in(pa.array(history, ids.type), ids).fill_null(UNKNOWN).to_numpy()
+        encoded = scorer.encode(np.array([UNKNOWN], np.int32), indices[None])
+        best = np.asarray(scorer.top(encoded, int(np.clip(k, 0, len(ids))))[0])[0]
+        return [item for item in ids.take(best).to_pylist() if item]
+
+    def _catalogue(self, model: "Recommender") -> "Catalogue":
+        self._check(model)
+        return self._period.catalogue(self._period.excludes_seen(self.config.train.exclude_seen))
+
+    def _check(self, model: "Recommender") -> None:
+        if (model.user_count, model.item_count, model.intent_count) != self._period.sizes[:3]:
+            raise InputError("The model was built for another dataset, with other ids.")

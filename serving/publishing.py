@@ -1,0 +1,198 @@
+"""A base path that a server watches: adding a version, pruning, and rolling back.
+
+TF Serving serves the highest number. So numbers only rise, and a rollback is a new version that
+copies an old one. Each manifest names its `previous` version, which is where a rollback leads.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from serving import versions
+from serving.errors import ServingError
+from serving.session import Session
+from serving.stores import Store, is_url
+from serving.versions import GRAPH, MANIFEST
+
+
+class BasePath:
+    """Numbered versions in a folder. `open_base_path` returns one."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def live(self) -> int | None:
+        """Return the highest number that holds a model."""
+        return max((number for number, whole in self._numbers().items() if whole), default=None)
+
+    def manifest(self, number: int) -> dict[str, Any]:
+        try:
+            data = self._manifest(number)
+        except (FileNotFoundError, NotADirectoryError):
+            data = b""
+        return versions.parse_manifest(data, self.name(number))
+
+    def manifests(self) -> dict[int, dict[str, Any]]:
+        """Return the manifest of each version that nextitem wrote in a format that it knows."""
+        found = {}
+        for number in self._numbers():
+            with contextlib.suppress(ServingError):
+                found[number] = self.manifest(number)
+        return found
+
+    def name(self, number: int) -> str:
+        return f"{self.path.rstrip('/')}/{number}"
+
+    def add(self, source: Path, facts: dict[str, Any], live: int | None, keep: int) -> int | None:
+        """Publish a copy of an export, unless `live` is no longer live. Return its number."""
+        with self.locked():
+            if self.live() != live:
+                return None
+            number = self._publish(source, facts | {"previous": live})
+            with contextlib.suppress(OSError):  # It is live. The next publisher prunes again.
+                self.prune(keep)
+            return number
+
+    def roll_back(self) -> dict[str, int]:
+        """Publish a copy of the version that was live before the live one."""
+        if (live := self.live()) is None:
+            raise ServingError(f"{self.path} holds no exported model. Check the path.")
+        with self.locked():
+            if self.live() != live:
+                raise ServingError(f"{self.path} has a new live version. Look at it first.")
+            _, restored, previous = [*islice(self._lineage(), 3), None, None][:3]
+            if restored is None:
+                raise ServingError(f"{self.path} has nothing from before version {live}.")
+            with self.fetched(restored) as source:
+                facts = versions.read_manifest(source, self.name(restored)).get("published", {})
+                Session(source)  # A version that does not load would leave the bad one live.
+                number = self._publish(source, facts | {"previous": previous, "restores": restored})
+        return {"version": number, "restores": restored, "replaces": live}
+
+    def prune(self, keep: int) -> None:
+        """Remove nextitem's versions, but for the live one and the `keep` − 1 that led to it."""
+        for number in self.manifests().keys() - set(islice(self._lineage(), keep)):
+            self._remove(number)
+
+    @contextlib.contextmanager
+    def fetched(self, number: int) -> Iterator[Path]:
+        """Give a local folder that holds a version."""
+        yield versions.list_versions(self.path)[number]
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for other publishers. This also shows whether the path can be written."""
+        try:
+            os.makedirs(self.path, exist_ok=True)
+            lock = filelock.FileLock(Path(self.path, ".nextitem-lock")).acquire()
+        except OSError as error:
+            raise ServingError(f"Cannot write in {self.path}: {error.strerror}.") from None
+        with lock:
+            yield
+
+    def _lineage(self) -> Iterator[int]:
+        """Yield the live version, the one before it, and so on."""
+        whole = [number for number, has_graph in self._numbers().items() if has_graph]
+        manifests, number = self.manifests(), max(whole, default=None)
+        while number is not None and number in whole:
+            yield number
+            below = max((n for n in whole if n < number), default=None)
+            number = manifests.get(number, {}).get("published", {}).get("previous", below)
+
+    def _publish(self, source: Path, facts: dict[str, Any]) -> int:
+        published = facts | {"time": datetime.now(UTC).isoformat(timespec="seconds")}
+        with self._staging() as staged:
+            shutil.copytree(source, staged)
+            manifest = json.loads((source / MANIFEST).read_bytes())
+            versions.write_manifest(staged, manifest | {"published": published})
+            return self._place(staged)
+
+    def _numbers(self) -> dict[int, bool]:
+        """Return every number in use, and whether it has a graph."""
+        return {n: (p / GRAPH).is_file() for n, p in versions.list_versions(self.path).items()}
+
+    def _manifest(self, number: int) -> bytes:
+        return Path(self.name(number), MANIFEST).read_bytes()
+
+    def _staging(self) -> contextlib.AbstractContextManager[Path]:
+        return versions.staging(self.path)
+
+    def _place(self, staged: Path) -> int:
+        return int(versions.publish(staged, self.path).name)
+
+    def _remove(self, number: int) -> None:
+        with self._staging() as away:
+            os.rename(self.name(number), away)
+
+
+class StoredBasePath(BasePath):
+    """The same in an object store, which cannot rename a folder.
+
+    A version's manifest is its first object and its graph is its last, so that an unfinished one
+    is known to be nextitem's, and never loads.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._store = Store(path)
+
+    @contextlib.contextmanager
+    def fetched(self, number: int) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            names = [name.partition("/")[2] for name in self._store.list(f"{number}/")]
+            self._store.download(names, Path(folder), f"{number}/")
+            yield Path(folder)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._store.locked():
+            yield
+
+    def _numbers(self) -> dict[int, bool]:
+        names = self._store.list()
+        folders = {name.partition("/")[0] for name in names}
+        return {int(n): f"{n}/{GRAPH}" in names for n in folders if versions.is_number(n)}
+
+    def _manifest(self, number: int) -> bytes:
+        return self._store.read(f"{number}/{MANIFEST}")
+
+    @contextlib.contextmanager
+    def _staging(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "version")
+
+    def _place(self, staged: Path) -> int:
+        number = max(self._numbers(), default=0) + 1
+        names = {
+            path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
+        }
+        try:
+            for group in ({MANIFEST}, names - {MANIFEST, GRAPH}, {GRAPH}):
+                self._store.upload(group, staged, f"{number}/")
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._remove(number)
+            raise
+        return number
+
+    def _remove(self, number: int) -> None:
+        order = {f"{number}/{GRAPH}": -1, f"{number}/{MANIFEST}": 1}
+        self._store.remove(sorted(self._store.list(f"{number}/"), key=lambda n: order.get(n, 0)))
+
+
+def open_base_path(path: str | os.PathLike[str]) -> BasePath:
+    return (StoredBasePath if is_url(path) else BasePath)(os.fspath(path))
+
+
+def rollback(base_path: str | os.PathLike[str]) -> dict[str, int]:
+    """Put the previous version live again. Return `version`, `restores` and `replaces`."""
+    return open_base_path(base_path).roll_back()
