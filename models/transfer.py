@@ -23,9 +23,10 @@ def carry_over(
     what the `sold` items with its [items, kinds] `attributes` have in common, a new user from the
     unknown user, and a new intent from the random row that it has.
     """
+    for source, target in zip(_outside_tables(old), _outside_tables(new), strict=True):
+        target.assign(source.numpy())
     for source, target in zip(old.layers, new.layers, strict=True):
         if not isinstance(target, Table):
-            target.set_weights(source.get_weights())
             continue
         kept, earlier = places[target.of] >= 0, source.rows.numpy()
         rows = earlier[places[target.of]]
@@ -34,6 +35,11 @@ def carry_over(
         else:
             fresh = earlier[UNKNOWN] if target.of == "users" else target.rows.numpy()
             target.rows.assign(np.where(kept[:, None], rows, fresh))
+
+
+def _outside_tables(model: Recommender) -> list[Any]:
+    inside = {id(w) for layer in model.layers if isinstance(layer, Table) for w in layer.weights}
+    return [weight for weight in model.weights if id(weight) not in inside]
 
 
 def _carry_items(table: Table, rows: Array, kept: Array, attributes: Array, typical: Array) -> None:

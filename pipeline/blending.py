@@ -26,7 +26,8 @@ NEUTRAL |= dict.fromkeys([*PRIORS, *REPEAT_PRIORS, *REPEATS, *NEIGHBOURS], 0.0) 
 # Generous to every source, so that the candidates of the fit include each one's favourites.
 GENEROUS = NEUTRAL | {"scale": 0.6, "recent": 0.5, "count": 2.0, "same_brand": 1.0}
 GENEROUS |= {"after_root": 2.0, "before_root": 1.0, "shift": -10.0}
-CANDIDATES, NEW_CANDIDATES = 180, 20
+# Trained and new candidates for each case: of a rough fit, and of the fit among its favourites.
+ROUGH, FINE = (180, 20), (100, 10)
 RIDGE, WARM_RIDGE = 1.0, 30.0  # How firmly numbers are held to NEUTRAL, and to earlier ones.
 TYPICAL_BEST_LOGIT = -4.0  # Low enough that log σ(r^v) ≈ r^v, as the fit assumes.
 
@@ -63,19 +64,24 @@ def fit_blend(
 
     With little evidence, they stay close to `start`.
     """
-    ridge, start = (WARM_RIDGE, start) if start else (RIDGE, NEUTRAL | {"shift": 0.0})
+    ridge, prior = (WARM_RIDGE, start) if start else (RIDGE, NEUTRAL | {"shift": 0.0})
     if not len(cases):
-        return start
+        return prior
     if not period.dataset.summary["ordered"]:  # The rest of a basket is evidence at no cost.
         cases = cases.with_ties(period.histories.span("validation")[1])
-    coarse, features, valid, hits = _observe(model, period, exclude_seen, cases)
-    if not len(hits):
-        return start
-    first = np.array([start[name] for name in NEUTRAL])
-    found = _maximise(coarse, features, valid, hits, first, ridge)
-    best = np.where(valid, features @ found[1:].astype(np.float32), -np.inf).max(axis=1)
-    numbers = dict(zip(NEUTRAL, found.tolist(), strict=True))
-    return numbers | {"shift": TYPICAL_BEST_LOGIT - float(np.median(best))}
+
+    def fit_among(choosing: Numbers, counts: tuple[int, int]) -> Numbers:
+        scorer = Scorer(model, catalogue_of(period, exclude_seen, choosing))
+        coarse, features, valid, hits = _observe(scorer, period, cases, counts)
+        if not len(hits):
+            return prior
+        first = np.array([prior[name] for name in NEUTRAL])
+        found = _maximise(coarse, features, valid, hits, first, ridge)
+        best = np.where(valid, features @ found[1:].astype(np.float32), -np.inf).max(axis=1)
+        numbers = dict(zip(NEUTRAL, found.tolist(), strict=True))
+        return numbers | {"shift": TYPICAL_BEST_LOGIT - float(np.median(best))}
+
+    return fit_among(start or fit_among(GENEROUS, ROUGH), FINE)
 
 
 def _maximise(
@@ -122,27 +128,24 @@ def _traits(period: Period) -> tuple[Array, Array]:
     return np.stack(always, axis=1, dtype=np.float32), np.stack(when_seen, axis=1, dtype=np.float32)
 
 
-def _observe(model: Recommender, period: Period, exclude_seen: bool, cases: Cases) -> list[Array]:
+def _observe(scorer: Scorer, period: Period, cases: Cases, counts: tuple[int, int]) -> list[Array]:
     """For the cases with a target among their candidates, return [cases, candidates, ...] arrays:
 
     r^c, what the other numbers multiply, which candidates are real, and which are targets.
     """
-    scorer, new = Scorer(model, catalogue_of(period, exclude_seen, GENEROUS)), period.counts == 0
+    model, new = scorer.model, period.counts == 0
     signature = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
     def observe(users: tf.Tensor, history: tf.Tensor) -> list[tf.Tensor]:
         encoded, known = scorer.encode(users, history), scorer.known_history(history)
         scores = scorer.log_scores(encoded)
-        groups = (
-            (tf.where(new, NEVER, 0.0), CANDIDATES),
-            (tf.where(new, 0.0, NEVER), NEW_CANDIDATES),
-        )
+        groups = zip((tf.where(new, NEVER, 0.0), tf.where(new, 0.0, NEVER)), counts, strict=True)
         items = tf.concat([top_k(scores + only, min(k, len(new)))[0] for only, k in groups], axis=1)
         items = tf.where(encoded.fallback[:, None], 0, items)
-        own, _, counts = repeat_counts(known)
+        own, _, had = repeat_counts(known)
         network, coarse = model.item_logits(encoded.query, items), scorer.logits(encoded, items)[0]
-        return [items, coarse, network, look_up(own, counts, items), known[:, -LATEST:]]
+        return [items, coarse, network, look_up(own, had, items), known[:, -LATEST:]]
 
     (always, when_seen), parts = _traits(period), []
     for block in cases.blocks(period.sizes.items):

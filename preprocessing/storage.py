@@ -5,6 +5,8 @@ Local paths do not import Beam, which takes seconds, and may hold characters suc
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -30,11 +32,20 @@ def open_file(path: str) -> BinaryIO:
     return open(path, "rb")
 
 
-def create(path: str) -> BinaryIO:
-    if is_url(path):
-        return _beam().create(path, compression_type="uncompressed")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    return open(path, "wb")
+@contextmanager
+def create(path: str) -> Iterator[BinaryIO]:
+    if not is_url(path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    file = (
+        _beam().create(path, compression_type="uncompressed") if is_url(path) else open(path, "wb")
+    )  # noqa: SIM115
+    with file:
+        yield file
+        if path.startswith("s3://"):
+            # Beam uploads an empty file in no parts, which S3 refuses. Give it an empty one.
+            file.flush()
+            if not ((upload := file.raw._uploader).parts or upload.buffer):
+                upload._write_to_s3(b"")
 
 
 def read(path: str, start: int = 0, size: int = -1) -> bytes:

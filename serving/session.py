@@ -4,8 +4,10 @@ TensorFlow's C API needs none of its Python modules, which take seconds to impor
 """
 
 import ctypes
+import glob
 import importlib.util
 import os
+import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -71,9 +73,13 @@ class Session:
             stack.callback(api.TF_DeleteSessionOptions, options)
             stack.callback(api.TF_DeleteBuffer, meta_graph)
             api.TF_SetConfig(options, config, len(config), status)
+            path = os.fspath(folder)
+            if glob.has_magic(path):  # The loader would take it for a pattern, and find no weights.
+                path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "version")
+                os.symlink(os.path.abspath(folder), path)
             tags = (c_char_p * 1)(b"serve")
             self._session.value = api.TF_LoadSessionFromSavedModel(
-                options, None, os.fsencode(folder), tags, 1, self._graph, meta_graph, status
+                options, None, os.fsencode(path), tags, 1, self._graph, meta_graph, status
             )
             buffer = _Buffer.from_address(meta_graph)
             definitions = _map_field(ctypes.string_at(buffer.data, buffer.length), 5)

@@ -42,7 +42,7 @@ OPTIONS = [
 CORE = {"min_user_events": 5, "min_item_events": 5}
 
 
-@pytest.mark.cluster
+@pytest.mark.outside
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_cluster_writes_the_local_dataset(tmp_path, server):
     if not shutil.which(SERVERS[server][0]):

@@ -1,0 +1,223 @@
+"""Two days of a shop: publish, warm start in the same folder, refuse, and roll back."""
+
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import urllib3
+
+from pipeline import stages, weights
+from pipeline.cli import main
+from pipeline.errors import RefusedError
+from pipeline.judging import Judging
+from pipeline.prepared import Prepared
+from pipeline.run_folder import RunFolder
+from pipeline.training import Training
+from preprocessing.errors import InputError
+from serving.client import Client
+from serving.publishing import open_base_path
+from tests.end_to_end.support import assignments, files_in
+from tests.logs import markov, write_log
+from tests.serving.running import eventually, running
+
+SETTINGS = {"train.epochs": 2, "train.batch_size": 512}
+STRUCTURE = {"model.name": "sasrec", "model.width": 16, "model.blocks": 1}
+HISTORIES = markov(length=13)
+# On the second day item 0 is gone, and item 100 is new.
+SECOND = [[item or 100 for item in history] for history in HISTORIES]
+
+
+def second_day(folder, histories=SECOND):
+    return write_log(folder / "second.csv", histories)
+
+
+def nightly(folder, *more):
+    run, live = str(folder / "run"), str(folder / "live")
+    places = ["--out", run, "--warm-start", run, "--publish", live]
+    return main(["run", str(folder / "second.csv"), *places, *assignments(SETTINGS), *more])
+
+
+def failures(folder):
+    verdict = json.loads((folder / "run" / "verdict.json").read_text())
+    return {check["name"] for check in verdict["checks"] if not check["passed"]}
+
+
+@pytest.fixture(scope="module")
+def first_day(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    log = write_log(folder / "first.csv", [history[:10] for history in HISTORIES])
+    metrics = stages.run(
+        log, folder / "run", settings=SETTINGS | STRUCTURE, publish=folder / "live"
+    )
+    assert metrics["verdict"]["version"] == 1
+    return folder
+
+
+@pytest.fixture
+def shop(first_day, tmp_path):
+    return shutil.copytree(first_day, tmp_path / "shop")
+
+
+def test_a_server_follows_an_ordinary_day_and_its_rollback(shop, capfd):
+    done = threading.Event()
+    second_day(shop)
+    with running(shop / "live", shop / "log") as server, ThreadPoolExecutor() as pool:
+
+        def keep_asking():
+            while not done.wait(0.1):
+                assert Client(server.rest).recommend([["i3"]])[0]["items"][0] == "i22"
+
+        def serves(version):
+            answer = urllib3.request("GET", f"{server.rest}/v1/models/nextitem").json()
+            return answer["model_version_status"][0]["version"] == version
+
+        def knows_the_new_item():
+            return not Client(server.rest).recommend([["i100"]])[0]["fallback"]
+
+        client = pool.submit(keep_asking)
+        try:
+            assert nightly(shop) == 0
+            eventually(lambda: serves("2"))
+            assert knows_the_new_item()
+            assert nightly(shop) == 0
+            assert open_base_path(shop / "live").live() == 2
+            assert main(["rollback", str(shop / "live")]) == 0
+            eventually(lambda: serves("3"))
+            assert not knows_the_new_item()
+        finally:
+            done.set()
+        client.result()
+    assert "Version 3, a copy of 1, is live in place of 2." in capfd.readouterr().out
+    metrics = stages.evaluate(shop / "run")
+    assert metrics["training"]["warm_start"]["items"] == {"kept": 59, "new": 1, "gone": 1}
+    assert len(metrics["training"]["epochs"]) == 1
+    assert nightly(shop) == 3
+    assert "replaced or rolled back" in capfd.readouterr().err
+
+
+def test_a_warm_start_begins_with_each_ids_vector_and_holds_out_only_new_events(
+    first_day, tmp_path
+):
+    summary = stages.prepare(second_day(tmp_path), tmp_path / "new", warm_start=first_day / "run")
+    assert summary["events"] == {"train": 3300, "validation": 300, "test": 300}
+    job = Prepared(RunFolder(tmp_path / "new"))
+    model = Training(job.dataset, job.config, tmp_path / "c.npz", "key", job.folder.start).model
+    folder = first_day / "run" / "model"
+    old, new = (
+        dict(zip(ids.to_pylist(), np.asarray(own.output_items()), strict=True))
+        for ids, own in (
+            (weights.read_ids(folder)["items"], weights.load(folder)),
+            (job.dataset.items["id"], model),
+        )
+    )
+    for item in range(1, 60):
+        np.testing.assert_allclose(new[f"i{item}"], old[f"i{item}"], atol=1e-6)
+    np.testing.assert_allclose(new["i100"], (old["i20"] + old["i40"]) / 2, atol=1e-6)
+
+
+def test_shuffled_labels_are_refused_and_not_built_on(shop, capfd):
+    before, first = files_in(shop / "live"), weights.read_record(shop / "run" / "model")["key"]
+    second_day(shop, np.random.default_rng(0).permutation(np.ravel(SECOND)).reshape(-1, 13))
+    assert nightly(shop) == 3
+    assert "signal" in failures(shop)
+    assert "a scrambled log" in capfd.readouterr().err
+    assert "<h1>Not published</h1>" in (shop / "run" / "report.html").read_text()
+    assert files_in(shop / "live") == before
+    assert [path.name for path in (shop / "run" / "export").iterdir()] == ["1"]
+    stages.prepare(second_day(shop), shop / "third", warm_start=shop / "run")
+    assert Prepared(RunFolder(shop / "third")).start["key"] == first
+
+
+def test_a_model_of_shuffled_labels_loses_to_the_live_version_on_true_events(shop):
+    shuffled = np.array(HISTORIES)
+    shuffled[:, :11] = np.random.default_rng(0).permuted(shuffled[:, :11], axis=0)
+    second_day(shop, shuffled)
+    assert nightly(shop, "--set=model.blend=false", "--set=train.refit=false") == 3
+    assert "live" in failures(shop)
+
+
+def test_a_log_cut_to_a_tenth_is_refused(shop):
+    second_day(shop, SECOND[:30])
+    assert nightly(shop) == 3
+    assert {"rows", "evidence"} <= failures(shop)
+
+
+def test_a_log_with_nothing_new_is_refused_before_any_training(shop, capfd):
+    before = files_in(shop / "run" / "dataset") | files_in(shop / "run" / "model")
+    log = second_day(shop, [history[:2] for history in SECOND])
+    assert nightly(shop) == 3
+    assert "too few events after 2023-11-15T07:13:20" in capfd.readouterr().err
+    assert files_in(shop / "run" / "dataset") | files_in(shop / "run" / "model") == before
+    with pytest.raises(InputError, match="too few events"):
+        stages.run(log, shop / "other", warm_start=shop / "run")
+
+
+def test_a_publisher_who_is_overtaken_is_judged_again(shop, monkeypatch):
+    rival, checks = open_base_path(shop / "other"), Judging.check_export
+
+    def overtake(self, version):
+        copy = shutil.copytree(version, shop / "copy")
+        manifest = copy / "assets.extra" / "manifest.json"
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"model_key": "rival"}))
+        rival.add(copy, {}, None, 2)
+        return checks(self, version)
+
+    monkeypatch.setattr(Judging, "check_export", overtake)
+    with pytest.raises(RefusedError, match="too few new events"):
+        stages.publish(shop / "run", rival.path)
+    assert list(rival.manifests()) == [1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--warm-start run --set model.width=32", "the warm start need 16"),
+        ("--warm-start run --set model.name=caser", "model.name is 'caser'"),
+        ("--warm-start run --set split.method=ratio", "split.method=time"),
+        ("--warm-start absent", "absent holds no trained model"),
+        ("--publish new/export", "belongs to the run"),
+        ("--publish first.csv/live", "Cannot write in first.csv/live"),
+        ("--publish ftp://host/live", "s3://BUCKET"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(shop, monkeypatch, capfd, arguments, message):
+    monkeypatch.chdir(shop)
+    assert main(["run", str(second_day(shop)), "--out", "new", *arguments.split()]) == 2
+    assert message in capfd.readouterr().err
+    assert not (shop / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "command", "message"),
+    [
+        ("run/dataset/summary.json", "train run", "dataset format 99"),
+        ("run/model/training.json", "run second.csv --out new --warm-start run", "model format 99"),
+        ("run/export/1/assets.extra/manifest.json", "recommend run --user u1", "export format 99"),
+        ("live/1/assets.extra/manifest.json", "evaluate live second.csv", "export format 99"),
+        ("live/1/assets.extra/manifest.json", "publish run live", "export format 99"),
+    ],
+)
+def test_an_unknown_format_is_refused_by_name(shop, monkeypatch, capfd, file, command, message):
+    monkeypatch.chdir(second_day(shop).parent)
+    (shop / file).write_text(
+        json.dumps(json.loads((shop / file).read_text()) | {"format_version": 99})
+    )
+    assert main(command.split()) == 2
+    assert message in capfd.readouterr().err
+
+
+def test_an_export_is_scored_on_the_events_that_it_has_not_seen(first_day, tmp_path):
+    # The last three events of the first 150 users are ones that the rule does not lead to.
+    histories = [[*h[:10], 200, 201, 202] if n < 150 else h for n, h in enumerate(HISTORIES)]
+    metrics = stages.evaluate_export(first_day / "live", second_day(tmp_path, histories))
+    assert metrics["protocol"]["test"]["users"] == 300
+    assert metrics["test"]["model"]["hr@1"] == pytest.approx(0.45, abs=0.04)
+    assert metrics["test"]["popular"]["hr@1"] < 0.05
+    times = [[10, 11, 12]] * 300
+    only_new = write_log(tmp_path / "new.csv", [h[10:] for h in HISTORIES], times)
+    assert list(stages.evaluate_export(first_day / "run", only_new)["test"]) == ["model"]
+    with pytest.raises(InputError, match="Use a newer log"):
+        stages.evaluate_export(first_day / "run", first_day / "first.csv")

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from pipeline import gate
+from pipeline.comparison import summarise
+from pipeline.config import PublishSettings
+
+BOUNDS = PublishSettings()
+LIVE = {"rows": 1000, "rejected_share": 0.01, "items": 100}
+
+
+def failed(checks):
+    return [check["name"] for check in checks if not check["passed"]]
+
+
+def comparison(**means):
+    means = {"popular": 0.02, "recently_popular": 0.01, "cooccurrence": 0.05} | means
+    return summarise({name: np.full(10, mean) for name, mean in means.items()})
+
+
+@pytest.mark.parametrize(
+    ("changes", "shared", "expected"),
+    [
+        ({"rows": 810, "rejected_share": 0.019, "items": 130}, 81, []),
+        ({"rows": 790}, 100, ["rows"]),
+        ({"rows": 2010}, 100, ["rows"]),
+        ({"rejected_share": 0.021}, 100, ["rejects"]),
+        ({"items": 151}, 100, ["catalogue"]),
+        ({}, 79, ["catalogue"]),  # As many items as before, but with other ids.
+    ],
+)
+def test_each_shift_of_the_data_has_its_bound(changes, shared, expected):
+    assert failed(gate.data_checks(LIVE | changes, LIVE, shared, BOUNDS)) == expected
+
+
+@pytest.mark.parametrize(
+    ("means", "expected"),
+    [
+        ({"model": 0.096, "live": 0.1}, []),
+        ({"model": 0.094, "live": 0.1}, ["live"]),
+        ({"model": 0.047, "live": 0.04}, ["baseline"]),
+        ({"model": 0.047}, ["baseline"]),
+    ],
+)
+def test_the_model_may_be_only_a_little_worse_than_each_rival(means, expected):
+    assert failed(gate.accuracy_checks(comparison(**means), BOUNDS)) == expected
+
+
+def test_too_few_users_or_hits_are_no_evidence():
+    checks = [gate.evidence_check(*counts, BOUNDS) for counts in [(200, 20), (199, 99), (999, 19)]]
+    assert [check["passed"] for check in checks] == [True, False, False]
+
+
+def test_a_lead_over_popularity_must_not_vanish():
+    strong, weak = comparison(model=0.1), comparison(model=0.02)
+    assert failed(gate.signal_checks(weak, strong, BOUNDS)) == ["signal"]
+    assert not failed(gate.signal_checks(comparison(model=0.07), strong, BOUNDS))
+    assert not list(gate.signal_checks(weak, weak, BOUNDS))
