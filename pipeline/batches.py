@@ -15,7 +15,7 @@ from pipeline.config import TrainSettings
 from pipeline.negatives import Everything, Sampled, Unseen
 from pipeline.packing import Layout, PackedRows, SlidingWindows
 from pipeline.period import Period
-from pipeline.windows import Windows
+from pipeline.windows import Focus, Windows
 from preprocessing.errors import InputError
 
 CHUNK_STEPS = 32  # Batches are assembled this many at a time.
@@ -25,7 +25,14 @@ INTENT_NEGATIVES = 64
 class Batches:
     """Reads a period's windows one shard at a time, and shuffles within and between shards."""
 
-    def __init__(self, period: Period, model: Recommender, settings: TrainSettings) -> None:
+    def __init__(
+        self,
+        period: Period,
+        model: Recommender,
+        settings: TrainSettings,
+        focus: Focus | None = None,
+    ) -> None:
+        self._focus = focus
         self._period, self._model, self._settings = period, model, settings
         self._files = list(zip(*map(period.dataset.window_files, period.splits), strict=True))
         longest = int(np.bincount(period.users).max(initial=1))
@@ -141,7 +148,7 @@ class Batches:
         return candidates
 
     def _read(self, shard: int) -> tuple[Windows, PackedRows | SlidingWindows]:
-        windows = Windows.read(self._files[shard])
+        windows = Windows.read(self._files[shard], self._focus)
         packer = PackedRows if self._model.packs_rows else SlidingWindows
         return windows, packer(windows, self._length)
 

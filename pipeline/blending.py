@@ -75,8 +75,12 @@ def fit_blend(
         coarse, features, valid, hits = _observe(scorer, period, cases, counts)
         if not len(hits):
             return prior
-        first = np.array([prior[name] for name in NEUTRAL])
+        first, chooser = (np.array([own[name] for name in NEUTRAL]) for own in (prior, choosing))
         found = _maximise(coarse, features, valid, hits, first, ridge)
+        if counts == FINE:  # The likelihood only stands in for the ranking.
+            found = max(
+                found, chooser, key=lambda x: _gain(_logits(x, coarse, features, valid), hits)
+            )
         best = np.where(valid, features @ found[1:].astype(np.float32), -np.inf).max(axis=1)
         numbers = dict(zip(NEUTRAL, found.tolist(), strict=True))
         return numbers | {"shift": TYPICAL_BEST_LOGIT - float(np.median(best))}
@@ -84,17 +88,28 @@ def fit_blend(
     return fit_among(start or fit_among(GENEROUS, ROUGH), FINE)
 
 
+def _logits(numbers: Array, coarse: Array, features: Array, valid: Array) -> Array:
+    single = numbers.astype(np.float32)
+    logits = special.log_expit(single[0] * coarse) + np.tensordot(features, single[1:], 1)
+    return np.where(valid, logits, -1e9)
+
+
+def _gain(logits: Array, hits: Array) -> float:
+    """Return the sum of the cases' NDCG@10, each for one of its targets."""
+    best_first = np.take_along_axis(hits, np.argsort(-logits, axis=1)[:, :10], axis=1)
+    return float(
+        np.sum(best_first @ (1 / np.log2(2 + np.arange(best_first.shape[1]))) / hits.sum(axis=1))
+    )
+
+
 def _maximise(
     coarse: Array, features: Array, valid: Array, hits: Array, start: Array, ridge: float
 ) -> Array:
     """Take Newton's steps on the penalised likelihood. The first number scales `coarse`."""
     shares = (hits / hits.sum(axis=1, keepdims=True)).astype(np.float32)
-    flat, absent = features.reshape(-1, features.shape[2]), np.float32(-1e9) * ~valid
 
     def log_chances(numbers: Array) -> Array:
-        single = numbers.astype(np.float32)
-        logits = special.log_expit(single[0] * coarse) + (flat @ single[1:]).reshape(valid.shape)
-        return special.log_softmax(logits + absent, axis=1)
+        return special.log_softmax(_logits(numbers, coarse, features, valid), axis=1)
 
     def loss(numbers: Array) -> float:
         fit = np.sum(shares * log_chances(numbers), dtype=np.float64)

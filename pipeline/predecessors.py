@@ -4,7 +4,6 @@ What either has learned cannot be held out, so they decide where the new run's v
 """
 
 import contextlib
-import math
 import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -16,7 +15,6 @@ from pipeline import console, weights
 from pipeline.config import Config, Values
 from pipeline.files import PathLike, read_json
 from pipeline.run_folder import RunFolder, open_folder
-from preprocessing.dataset import Dataset
 from preprocessing.errors import InputError
 from preprocessing.settings import Input
 from serving.publishing import BasePath
@@ -65,13 +63,6 @@ def inherit(start: Facts, given: Values) -> Values:
     return structure | given
 
 
-def check_held_out(start: Facts, dataset: Dataset) -> None:
-    if dataset.summary["split"].get("validation_start", -math.inf) <= seen_microseconds(start):
-        raise InputError(
-            "The warm start has seen this dataset's held-out events. Prepare it again."
-        )
-
-
 def live_manifest(base: BasePath) -> tuple[int | None, Facts]:
     """Return the live version's number and manifest, if there is one."""
     number = base.live()
@@ -85,7 +76,11 @@ def seen_microseconds(facts: Facts) -> int:
             "The earlier model was made from a log without times, so new events cannot be told "
             "from those that it has learned. Train from nothing, and publish to a new base path."
         )
-    return Input().microseconds(datetime.fromisoformat(facts["seen_through"]))
+    return microseconds(facts["seen_through"])
+
+
+def microseconds(time: str) -> int:
+    return Input().microseconds(datetime.fromisoformat(time))
 
 
 def held_out_after(config: Config, *earlier: Facts) -> str | None:

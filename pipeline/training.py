@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from models.optimizer import RowwiseAdam
 from models.recommender import Recommender, create_model
-from models.transfer import carry_over
-from pipeline import console, devices, predecessors, weights
+from pipeline import console, devices
 from pipeline.arrays import Array
 from pipeline.batches import Batches
 from pipeline.blending import fit_blend
@@ -25,8 +23,8 @@ from pipeline.evaluation import judge, model_ranker
 from pipeline.histories import Histories
 from pipeline.period import Period
 from pipeline.supervisor import Supervisor, Validation
-from preprocessing.dataset import FIRST_INDEX, Dataset
-from preprocessing.errors import InputError
+from pipeline.warm_start import WarmStart
+from preprocessing.dataset import Dataset
 
 VALIDATION_SCORES = 150_000_000  # Users times items, in one validation.
 MIN_VALIDATION_USERS, MAX_VALIDATION_USERS = 1_000, 10_000
@@ -99,38 +97,6 @@ def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callba
         gc.collect()  # Stops the input's threads now: they call Python, which they cannot at exit.
 
 
-def _shortened(config: Config) -> Config:
-    """Return the settings of a warm start, which has little left to learn."""
-    settings = config.train
-    changes = {
-        "epochs": max(1, round(settings.warm_epochs_share * settings.epochs)),
-        "learning_rate": settings.warm_rate_share * settings.learning_rate,
-    }
-    return config.model_copy(update={"train": settings.model_copy(update=changes)})
-
-
-def _carry(start: Path, model: Recommender, period: Period) -> dict[str, dict[str, int]]:
-    """Give a model the weights in a folder, by raw id. Count the ids that stay, come and go."""
-    places, changes = {}, {}
-    for kind, old in weights.read_ids(start).items():
-        ids = getattr(period.dataset, kind)["id"]
-        places[kind] = pc.index_in(ids, old).fill_null(-1).to_numpy().copy()
-        places[kind][:FIRST_INDEX] = range(FIRST_INDEX)
-        kept = int((places[kind] >= 0).sum())
-        changes[kind] = {
-            "kept": kept - FIRST_INDEX,
-            "new": len(ids) - kept,
-            "gone": len(old) - kept,
-        }
-    if not changes["items"]["kept"]:
-        raise InputError(
-            "No item of the earlier model is in this log. Check that both spell their ids alike, "
-            "or leave out --warm-start."
-        )
-    carry_over(weights.load(start), model, places, period.attributes, period.counts > 0)
-    return changes
-
-
 class Training:
     """One run, which resumes from `checkpoint` if that was written for the same `key`.
 
@@ -145,14 +111,12 @@ class Training:
         key: str,
         start: Path | None = None,
     ) -> None:
-        self.start = weights.read_record(start) if start else {}
-        if start:
-            predecessors.check_held_out(self.start, dataset)
-            config = _shortened(config)
+        self.warm = WarmStart(start, dataset, config) if start else None
+        config = self.warm.config if self.warm else config
         self.settings, self.chief = config.train, devices.role()[1]
         self.period = Period(dataset, Histories.load(dataset), "train")
         self.model = compile_model(self.period, config)
-        self.carried = _carry(start, self.model, self.period) if start else None
+        self.carried = self.warm.carry(self.model, self.period) if self.warm else None
         self.exclude_seen = self.model.excludes_seen
         self.plain = self.model.plain()
         cases = Cases.of(dataset, self.period.histories, "validation")
@@ -167,7 +131,7 @@ class Training:
         """Train, with TensorBoard's files in `logs`."""
         model, state, period = self.model, self.state, self.period
         self.logs, self.callbacks = logs, callbacks
-        batches = Batches(period, model, self.settings)
+        batches = self._batches(period)
         if state.phase == "fit":
             self._phase("Training", batches, self.settings.epochs, self._validation(batches))
             if not state.best_weights:
@@ -183,14 +147,13 @@ class Training:
             else:
                 model.set_weights(latest)
             epochs = math.ceil(REFIT_SHARE * state.best_epoch)
-            self._phase("Refitting", Batches(whole, model, self.settings), epochs, None)
+            self._phase("Refitting", self._batches(whole), epochs, None)
             found["refitted"], through["refitted"] = model.plain_weights(), whole.last_time
         blend = None
         if model.settings.blend:
             self.plain.set_weights(found["evaluated"])
-            blend = fit_blend(
-                self.plain, period, self.exclude_seen, self.cases, self.start.get("blend")
-            )
+            earlier = self.warm.record["blend"] if self.warm else None
+            blend = fit_blend(self.plain, period, self.exclude_seen, self.cases, earlier)
         targets = batches.targets_per_epoch * len(state.epochs)
         training = {
             "model": model.settings.name,
@@ -203,19 +166,20 @@ class Training:
             "warm_start": self.carried,
         }
         # Validation events chose the epoch and the blend, so they are no longer fresh either.
-        seen = (
-            through.get("refitted")
-            or Period(period.dataset, period.histories, "validation").last_time
-        )
+        chosen_on = Period(period.dataset, period.histories, "validation")
         facts = {
             "exclude_seen": self.exclude_seen,
             "blend": blend,
             "settings": model.settings.model_dump(),
             "trained_through": through,
-            "seen_through": seen,
+            "seen_through": through.get("refitted") or chosen_on.last_time,
             "training": training,
         }
         return Trained(self.plain, found, facts)
+
+    def _batches(self, period: Period) -> Batches:
+        focus = self.warm.focus(period) if self.warm else None
+        return Batches(period, self.model, self.settings, focus)
 
     def _phase(
         self, title: str, batches: Batches, epochs: int, validation: Validation | None

@@ -1,8 +1,9 @@
 """One shard of training windows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +11,20 @@ from pipeline.arrays import Array, offsets
 from pipeline.records import read_records
 
 _IDS = ("items", "intents", "targets", "target_intents")
+
+
+class Focus(NamedTuple):
+    """What a warm start trains: each window with a new event, and a share of the others."""
+
+    first_new: Array  # [users] The place of each user's first new event in their history.
+    replay: float
+    seed: int
+
+    def chooses(self, users: Array, last_targets: Array) -> Array:
+        chosen = last_targets >= self.first_new[users]
+        others = np.random.default_rng(self.seed).permutation(np.flatnonzero(~chosen))
+        chosen[others[: math.ceil(self.replay * len(others))]] = True
+        return chosen
 
 
 @dataclass(frozen=True)
@@ -28,9 +43,14 @@ class Windows:
     ends: Array  # and, for each position, the end of its window.
 
     @classmethod
-    def read(cls, files: Sequence[str]) -> Self:
-        records = read_records(files, ["user"], dict.fromkeys([*_IDS, "contexts"], np.int32))
+    def read(cls, files: Sequence[str], focus: Focus | None = None) -> Self:
+        records = read_records(
+            files, ["user", "offset"], dict.fromkeys([*_IDS, "contexts"], np.int32)
+        )
         lengths, contexts = records["lengths"], records["contexts"]
+        if focus:
+            chosen = focus.chooses(records["user"], records["offset"] + lengths)
+            contexts[~np.repeat(chosen, lengths)] = -1
         bounds = offsets(lengths).astype(np.int32)
         pairs = np.flatnonzero(contexts >= 0).astype(np.int32)
         starts = np.repeat(bounds[:-1], lengths)[pairs]

@@ -36,10 +36,10 @@ def open_file(path: str) -> BinaryIO:
 def create(path: str) -> Iterator[BinaryIO]:
     if not is_url(path):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-    file = (
-        _beam().create(path, compression_type="uncompressed") if is_url(path) else open(path, "wb")
-    )  # noqa: SIM115
-    with file:
+        with open(path, "wb") as file:
+            yield file
+        return
+    with _beam().create(path, compression_type="uncompressed") as file:
         yield file
         if path.startswith("s3://"):
             # Beam uploads an empty file in no parts, which S3 refuses. Give it an empty one.

@@ -17,6 +17,7 @@ from pipeline.histories import Histories
 from pipeline.negatives import Sampled, Unseen
 from pipeline.packing import pack
 from pipeline.period import Period
+from pipeline.windows import Focus, Windows
 from tests.logs import prepared
 
 
@@ -144,3 +145,18 @@ def test_packed_pieces_neither_overlap_nor_cross_rows(sizes):
     assert len(set(cells)) == sizes.sum()
     assert (places // 12 == (places + sizes - 1) // 12).all()
     assert max(cells, default=-1) < rows * 12 <= 2 * sizes.sum() + 12
+
+
+def test_a_focus_keeps_every_new_event_and_a_share_of_the_other_windows(dataset):
+    histories, files = Histories.load(dataset), dataset.window_files("train")
+    starts, ends = histories.span("train")
+
+    def pairs(focus):
+        windows = Windows.read(files, focus)
+        return set(zip(windows.users[windows.pairs], windows.targets[windows.pairs], strict=True))
+
+    # The last event of every other user is new.
+    first_new = ends - starts - np.arange(len(starts)) % 2
+    new = {(u, histories.items[ends[u] - 1]) for u in range(3, len(starts), 2)} & pairs(None)
+    fewest, more = (pairs(Focus(first_new, share, 0)) for share in (1e-9, 0.5))
+    assert new < fewest < more < pairs(None) == pairs(Focus(first_new, 1, 0))
