@@ -96,7 +96,9 @@ def train(directory: Directory, /, *, set_: Set = None) -> None:
 
 @app.command(sort_key=3)
 def evaluate(
-    directory: Annotated[str, Parameter(name="DIR", help="A run. With LOG, also a base path.")],
+    directory: Annotated[
+        str, Parameter(name="DIR", help="A run. With LOG, also a base path or a version.")
+    ],
     logs: Annotated[list[str] | None, Parameter(name="LOG", help="A newer log.")] = None,
     /,
     *,

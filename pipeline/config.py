@@ -59,6 +59,7 @@ class PublishSettings(Section):
     max_rejected_rise: float = Field(0.01, ge=0, le=1)
     max_items_lost: float = Field(0.2, ge=0, le=1)
     max_items_gained: float = Field(0.5, ge=0, allow_inf_nan=False)
+    max_hours_ahead: float = Field(24.0, ge=0, allow_inf_nan=False)
     keep: int = Field(5, ge=2)
 
 

@@ -1,7 +1,10 @@
 """The rules of the publishing gate. Each takes measurements, and says in words how it came out."""
 
+import time
 from collections.abc import Iterator
 from typing import Any, TypedDict
+
+import numpy as np
 
 from pipeline.arrays import Array
 from pipeline.config import PublishSettings
@@ -56,6 +59,18 @@ def data_checks(
         f"Of the live version's {live['items']:,} items {lost:.1%} are gone, and new ones add "
         f"{gained:.1%}. The bounds are {bounds.max_items_lost:.0%} (publish.max_items_lost) and "
         f"{bounds.max_items_gained:.0%} (publish.max_items_gained).",
+    )
+
+
+def clock_check(last_time: int, bounds: PublishSettings) -> Check:
+    """Later models are judged on events after this one's last, so that may not lie far ahead."""
+    passed = last_time / 1e6 <= time.time() + 3600 * bounds.max_hours_ahead
+    advice = "" if passed else " Leave out such events with filter.until."
+    return check(
+        "clock",
+        passed,
+        f"The last event is at {np.datetime64(last_time // 10**6, 's')}Z. It may be "
+        f"{bounds.max_hours_ahead:g} hours ahead of now (publish.max_hours_ahead).{advice}",
     )
 
 

@@ -44,6 +44,7 @@ class Judging:
         """Yield every check that can be made before the export."""
         console.say("Judging the model for publication.")
         record, bounds = self._job.trained(), self._bounds
+        yield gate.clock_check(self._job.dataset.summary["last_time"], bounds)
         if self._live:
             yield from self._data_checks(self._live, record)
         if not (users := len(self._draws[0])):

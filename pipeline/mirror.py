@@ -1,6 +1,5 @@
 """A local copy of a run folder that lives in an object store."""
 
-import shutil
 from pathlib import Path
 
 from preprocessing.errors import InputError
@@ -21,18 +20,18 @@ class Mirror:
         self._remote: dict[str, object] = {}
         self._local: dict[str, object] = {}
 
-    def pull(self, top: str = "") -> None:
-        """Fetch what the stages read, or one folder again. Of the exports, that is the newest."""
-        if top:
-            shutil.rmtree(self._path / top, ignore_errors=True)
+    def pull(self, starts: tuple[str, ...]) -> None:
+        """Fetch the names that start in one of these ways. Of the exports, fetch the newest."""
+        for name in filter(lambda name: name.startswith(starts), self._list_local()):
+            (self._path / name).unlink()
         self._remote = self._list_remote()
         exports = {n.split("/")[1] for n in self._remote if n.endswith(f"/{GRAPH}")}
         newest = f"export/{max((int(n) for n in exports if is_number(n)), default=0)}/"
         unread = ("export/", "tensorboard/")
         names = [n for n in self._remote if n.startswith(newest) or not n.startswith(unread)]
-        self._store.download([name for name in names if name.startswith(top)], self._path)
-        others = {name: stamp for name, stamp in self._local.items() if not name.startswith(top)}
-        self._local = others | {n: s for n, s in self._list_local().items() if n.startswith(top)}
+        self._store.download([name for name in names if name.startswith(starts)], self._path)
+        others = {name: stamp for name, stamp in self._local.items() if not name.startswith(starts)}
+        self._local = others | {n: s for n, s in self._list_local().items() if n.startswith(starts)}
 
     def check_writable(self) -> None:
         with self._store.locked():

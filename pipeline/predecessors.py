@@ -28,7 +28,8 @@ def starting_model(old: PathLike | None, folder: RunFolder) -> Iterator[Path | N
     if old is None:
         yield None
         return
-    with open_folder(folder if str(old) == folder.name else old) as earlier:
+    needed = "model/", ".nextitem/start/", "verdict.json"
+    with open_folder(folder if str(old) == folder.name else old, needed) as earlier:
         record = weights.read_record(earlier.model)
         verdict = read_json(earlier.verdict) if earlier.verdict.exists() else {}
         refused = verdict.get("model_key") == record.get("key") and not verdict.get("version")

@@ -89,4 +89,4 @@ def _write_dataset(
     out = folder.shown(folder.dataset) if mirror else str(folder.dataset)
     prepare(logs, out, config, items=items, beam_options=options, report=console.say)
     if mirror:
-        mirror.pull(folder.dataset.name)
+        mirror.pull(("dataset/",))

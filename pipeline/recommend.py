@@ -23,6 +23,8 @@ from serving.versions import newest_version, read_manifest
 if TYPE_CHECKING:
     from pipeline.histories import Histories
 
+_READ = "export/", "dataset/summary", "dataset/items", "dataset/users", "dataset/histories/"
+
 
 def recommend(
     directory: PathLike,
@@ -33,7 +35,7 @@ def recommend(
 ) -> dict[str, Any]:
     """Return the best `k` items after a history, oldest first, or after a user's stored one."""
     check_ids(history, user)
-    with _as_input_error(), open_folder(directory) as folder:
+    with _as_input_error(), open_folder(directory, _READ) as folder:
         version, path = _newest_export(folder, k), folder.dataset
         stored = history is None and bool(user)
         dataset = Dataset(path) if stored or (path / SUMMARY).exists() else None
@@ -57,7 +59,7 @@ def recommend_all(directory: PathLike, out: PathLike, *, k: int = 10) -> int:
         session, rows = _open(version), read_manifest(version)["limits"]["rows"]
         yield from score_all_users(session, dataset, _load_histories(dataset), k, rows)
 
-    with _as_input_error(), open_folder(directory) as folder:
+    with _as_input_error(), open_folder(directory, _READ) as folder:
         return write_tables(out, tables(_newest_export(folder, k), Dataset(folder.dataset)))
 
 

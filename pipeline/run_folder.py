@@ -127,8 +127,11 @@ class RunFolder:
 
 
 @contextlib.contextmanager
-def open_folder(directory: PathLike) -> Iterator[RunFolder]:
-    """Give a run folder. One in an object store is copied here, and back after each stage."""
+def open_folder(directory: PathLike, only: tuple[str, ...] = ("",)) -> Iterator[RunFolder]:
+    """Give a run folder. One in an object store is copied here, and back after each stage.
+
+    A reader may ask for `only` the names that start in certain ways.
+    """
     if isinstance(directory, RunFolder):
         yield directory
     elif not is_url(directory):
@@ -137,7 +140,7 @@ def open_folder(directory: PathLike) -> Iterator[RunFolder]:
         with tempfile.TemporaryDirectory(prefix="nextitem-") as scratch:
             folder = RunFolder(Path(scratch, "run"), str(directory))
             assert folder.mirror
-            folder.mirror.pull()
+            folder.mirror.pull(only)
             try:
                 yield folder
             except (InputError, ServingError) as error:

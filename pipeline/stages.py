@@ -23,7 +23,7 @@ from pipeline.preparing import Logs, as_paths, prepare_folder
 from pipeline.report import write_report
 from pipeline.run_folder import RunFolder, digest, open_folder
 from preprocessing.errors import InputError, NoNewEventsError
-from serving.publishing import BasePath, open_base_path
+from serving.publishing import BasePath, find_version, open_base_path
 from serving.versions import read_manifest
 
 
@@ -141,13 +141,10 @@ def evaluate(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
 
 
 def evaluate_export(directory: PathLike, logs: Logs, settings: Overrides = None) -> dict[str, Any]:
-    """Score the newest export of a run or a base path on the events that it has not seen."""
+    """Score a version, or the newest of a run or a base path, on events that it has not seen."""
     overrides = flatten(settings or {})
     build_config(overrides)
-    base = open_base_path(os.path.join(directory, "export"))
-    base = base if base.live() is not None else open_base_path(directory)
-    if (number := base.live()) is None:
-        raise InputError(f"{directory} holds no exported model. Name a run or a base path.")
+    base, number = find_version(directory)
     with base.fetched(number) as version:
         manifest = read_manifest(version, base.name(number))
         load_tensorflow()
@@ -234,8 +231,7 @@ def _publish(job: Prepared, base: BasePath) -> dict[str, Any]:
     with job.folder.writing(job.folder.verdict, job.folder.report):
         write_json(job.folder.verdict, verdict)
         write_report(job)
-        if verdict["version"]:
-            open_base_path(job.folder.export).prune(job.config.publish.keep)
     if not verdict["version"]:
         raise RefusedError(*(check["text"] for check in verdict["checks"] if not check["passed"]))
+    open_base_path(job.folder.shown(job.folder.export)).prune(job.config.publish.keep)
     return verdict

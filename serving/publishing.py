@@ -193,6 +193,20 @@ def open_base_path(path: str | os.PathLike[str]) -> BasePath:
     return (StoredBasePath if is_url(path) else BasePath)(os.fspath(path))
 
 
+def find_version(path: str | os.PathLike[str]) -> tuple[BasePath, int]:
+    """Return the newest version of a run or a base path, or else the one that `path` names."""
+    for base in map(open_base_path, (os.path.join(path, "export"), path)):
+        if (number := base.live()) is not None:
+            return base, number
+    parent, name = os.path.split(os.fspath(path).rstrip("/"))
+    if (
+        versions.is_number(name)
+        and int(name) in (base := open_base_path(parent or ".")).manifests()
+    ):
+        return base, int(name)
+    raise ServingError(f"{path} holds no exported model. Name a run, a base path or a version.")
+
+
 def rollback(base_path: str | os.PathLike[str]) -> dict[str, int]:
     """Put the previous version live again. Return `version`, `restores` and `replaces`."""
     return open_base_path(base_path).roll_back()

@@ -220,4 +220,4 @@ def test_an_export_is_scored_on_the_events_that_it_has_not_seen(first_day, tmp_p
     only_new = write_log(tmp_path / "new.csv", [h[10:] for h in HISTORIES], times)
     assert list(stages.evaluate_export(first_day / "run", only_new)["test"]) == ["model"]
     with pytest.raises(InputError, match="Use a newer log"):
-        stages.evaluate_export(first_day / "run", first_day / "first.csv")
+        stages.evaluate_export(first_day / "live" / "1", first_day / "first.csv")

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,8 @@ def test_a_lead_over_popularity_must_not_vanish():
     assert failed(gate.signal_checks(weak, strong, BOUNDS)) == ["signal"]
     assert not failed(gate.signal_checks(comparison(model=0.07), strong, BOUNDS))
     assert not list(gate.signal_checks(weak, weak, BOUNDS))
+
+
+def test_an_event_from_the_future_is_refused():
+    checks = [gate.clock_check(int(time.time() + 3600 * h) * 10**6, BOUNDS) for h in (-9, 12, 36)]
+    assert [check["passed"] for check in checks] == [True, True, False]
