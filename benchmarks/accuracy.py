@@ -35,6 +35,7 @@ TABLES: dict[str, dict[str, tuple[str, Values]]] = {
     "models": {
         "beauty-0": ("beauty", CAFE),
         "beauty-sasrec": ("beauty", SASREC),
+        "ml-1m-sasrec": ("ml-1m", SASREC | {"filter.min_item_events": 5}),
         "beauty-caser": ("beauty", LOO | {"model.name": "caser"}),
     },
     "quarter": {

@@ -48,9 +48,7 @@ def show_metrics(metrics: dict[str, Any]) -> None:
 
 
 def show_verdict(verdict: dict[str, Any]) -> None:
-    for check in verdict["checks"]:
-        print(f"Passed: {check['text']}")
-    print(f"Version {verdict['version']} is live in {verdict['base_path']}.")
+    print("The model passed the gate. Version {version} is live in {base_path}.".format(**verdict))
 
 
 def show_recommendations(answer: dict[str, Any]) -> None:

@@ -65,7 +65,9 @@ class BasePath:
     def roll_back(self) -> dict[str, int]:
         """Publish a copy of the version that was live before the live one."""
         if (live := self.live()) is None:
-            raise ServingError(f"{self.path} holds no exported model. Check the path.")
+            raise ServingError(
+                f"{self.path} holds no exported model. Name a folder of numbered versions."
+            )
         with self.locked():
             if self.live() != live:
                 raise ServingError(f"{self.path} has a new live version. Look at it first.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from serving.errors import ServingError
 
-EXTRAS = {"s3": "s3", "gs": "gcs"}  # For each scheme, the extra that installs its client.
+CLIENTS = {"s3": "s3fs", "gs": "gcsfs"}  # For each scheme, the package that reads it.
 LEASE = timedelta(minutes=15)
 _LOCK = ".nextitem-lock-"
 _THREADS = 8
@@ -27,7 +27,7 @@ class Store:
 
     def __init__(self, url: str) -> None:
         scheme, _, root = url.partition("://")
-        if scheme not in EXTRAS or not root.strip("/"):
+        if scheme not in CLIENTS or not root.strip("/"):
             raise ServingError(f"Cannot use {url}. Give a path, or s3://BUCKET/… or gs://BUCKET/….")
         self.url, self._root = url.rstrip("/"), root.strip("/")
         try:
@@ -38,7 +38,7 @@ class Store:
             )
         except ImportError:
             raise ServingError(
-                f"{url} needs a client. Install it: pip install 'nextitem[{EXTRAS[scheme]}]'"
+                f"{url} needs a client. Install it: pip install {CLIENTS[scheme]}"
             ) from None
 
     def list(self, folder: str = "") -> dict[str, Any]:
