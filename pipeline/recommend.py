@@ -3,9 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,12 +15,10 @@ from pipeline.run_folder import open_folder
 from pipeline.tables import write_tables
 from preprocessing.dataset import FIRST_INDEX, SUMMARY, Dataset
 from preprocessing.errors import InputError
+from preprocessing.lookup import read_history
 from serving.errors import ServingError
 from serving.session import Session, load_library, unfiltered
 from serving.versions import newest_version, read_manifest
-
-if TYPE_CHECKING:
-    from pipeline.histories import Histories
 
 _READ = "export/", "dataset/summary", "dataset/items", "dataset/users", "dataset/histories/"
 
@@ -56,8 +53,10 @@ def recommend_all(directory: PathLike, out: PathLike, *, k: int = 10) -> int:
 
     def tables(version: Path, dataset: Dataset) -> Iterator[pa.Table]:
         load_tensorflow()  # It chooses the allocator, which the first session fixes.
+        from pipeline.histories import Histories
+
         session, rows = _open(version), read_manifest(version)["limits"]["rows"]
-        yield from score_all_users(session, dataset, _load_histories(dataset), k, rows)
+        yield from score_all_users(session, dataset, Histories.load(dataset), k, rows)
 
     with _as_input_error(), open_folder(directory, _READ) as folder:
         return write_tables(out, tables(_newest_export(folder, k), Dataset(folder.dataset)))
@@ -87,20 +86,11 @@ def _open(version: Path) -> Session:
     return Session(version, parallel=False)
 
 
-def _load_histories(dataset: Dataset) -> "Histories":
-    load_tensorflow()
-    from pipeline.histories import Histories
-
-    return Histories.load(dataset)
-
-
 def _stored_history(dataset: Any, user: str | None) -> list[str]:
     index = pc.index(dataset.users["id"], user).as_py()
     if index < FIRST_INDEX:
         raise InputError(f"The dataset has no user {user!r}. For a new user, give --history.")
-    return (
-        dataset.items["id"].take(_load_histories(dataset).padded(np.array([index]))[0]).to_pylist()
-    )
+    return dataset.items["id"].take(read_history(dataset, index)).to_pylist()
 
 
 def _titles(dataset: Dataset, ids: Sequence[str]) -> list[str]:

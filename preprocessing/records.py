@@ -52,7 +52,7 @@ def write_examples(file: BinaryIO, features: dict[str, pa.Array]) -> int:
     examples = _join(_heads((b"\x0a",), np.sum([_sizes(part) for part in parts], axis=0)), *parts)
     codes, sizes = encode(pc.binary_length(examples))
     lengths = _fixed(to_numpy(sizes).astype("<u8"))
-    framed = _join(_join(lengths, _checksums(lengths)).take(codes), examples, _checksums(examples))
+    framed = _join(_join(lengths, checksums(lengths)).take(codes), examples, checksums(examples))
     size = int(_sizes(framed).sum())
     file.write(memoryview(framed.buffers()[2])[:size] if size else b"")
     return size
@@ -79,7 +79,7 @@ def _sizes(values: pa.Array) -> Array:
     return to_numpy(pc.binary_length(values))
 
 
-def _checksums(records: pa.Array) -> pa.Array:
+def checksums(records: pa.Array) -> pa.Array:
     """TFRecord's masked CRC-32C."""
     crc = np.fromiter(map(google_crc32c.value, to_numpy(records)), np.uint32, len(records))
     return _fixed(((crc >> 15 | crc << 17) + 0xA282EAD8).astype("<u4"))
