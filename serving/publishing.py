@@ -81,8 +81,10 @@ class BasePath:
         return {"version": number, "restores": restored, "replaces": live}
 
     def prune(self, keep: int) -> None:
-        """Remove nextitem's versions, but for the live one and the `keep` − 1 that led to it."""
-        for number in self.manifests().keys() - set(islice(self._lineage(), keep)):
+        """Keep `keep` of nextitem's versions: those that led to the live one, then the newest."""
+        ours, whole = self.manifests(), self._numbers()
+        wanted = dict.fromkeys([*self._lineage(), *sorted(filter(whole.get, ours), reverse=True)])
+        for number in ours.keys() - islice(wanted, keep):
             self._remove(number)
 
     @contextlib.contextmanager
