@@ -1,7 +1,7 @@
 """Recommenders that only count. A model that cannot beat them is not worth serving."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,15 @@ from scipy import sparse
 from models.cooccurrence import DECAY, REACH, Cooccurrence
 
 Array = NDArray[Any]
-# Maps [B, n] histories, padded at the start, to [B, items] scores.
-Baseline = Callable[[Array], Array]
+
+
+class Baseline(NamedTuple):
+    """An item's score is what it has for everyone, plus what the history gives to a few."""
+
+    common: Array  # [items]
+    personal: Callable[
+        [Array], sparse.csr_array
+    ]  # From [B, n], padded at the start, to [B, items].
 
 
 def baselines(users: Array, items: Array, recent_shares: Array) -> dict[str, Baseline]:
@@ -21,21 +28,19 @@ def baselines(users: Array, items: Array, recent_shares: Array) -> dict[str, Bas
     near = Cooccurrence(users, items, size).near()
     tie_break = 1e-4 * counts / counts.max()
 
-    def bag(history: Array, weights: Array) -> sparse.csr_array:
-        rows, columns = np.nonzero(history)
-        entries = weights.astype(np.float32)[columns], (rows, history[rows, columns])
-        return sparse.csr_array(entries, shape=(len(history), size))
-
-    def by_cooccurrence(history: Array) -> Array:
-        last = history[:, -REACH:]
-        return (bag(last, DECAY ** np.arange(last.shape[1])[::-1]) @ near).toarray() + tie_break
-
-    def own_frequent(history: Array) -> Array:
-        return bag(history, np.ones(history.shape[1])).toarray() + 5000 * tie_break
+    def nothing(history: Array) -> sparse.csr_array:
+        return bag(history[:, :0], size)
 
     return {
-        "popular": lambda history: np.tile(counts, (len(history), 1)),
-        "recently_popular": lambda history: np.tile(recent_shares, (len(history), 1)),
-        "cooccurrence": by_cooccurrence,
-        "own_frequent": own_frequent,
+        "popular": Baseline(counts, nothing),
+        "recently_popular": Baseline(recent_shares, nothing),
+        "cooccurrence": Baseline(tie_break, lambda h: bag(h[:, -REACH:], size, DECAY) @ near),
+        "own_frequent": Baseline(5000 * tie_break, lambda history: bag(history, size)),
     }
+
+
+def bag(history: Array, size: int, decay: float = 1.0) -> sparse.csr_array:
+    """Return [B, size] counts of the histories' items, each faded for its steps from the end."""
+    rows, columns = np.nonzero(history)
+    weights = (decay ** (history.shape[1] - 1 - columns)).astype(np.float32)
+    return sparse.csr_array((weights, (rows, history[rows, columns])), shape=(len(history), size))

@@ -1,15 +1,18 @@
 """Ranks the whole catalogue for held-out events, with the model and with each baseline."""
 
+import functools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from models.baselines import Baseline, baselines
+from models.baselines import baselines
 from models.recommender import Recommender
-from models.scoring import NEVER, Catalogue, Scorer, exclude, top_k
+from models.scoring import Catalogue, Scorer, top_k
 from models.settings import PADDING
 from pipeline import console
 from pipeline.arrays import Array
@@ -18,6 +21,7 @@ from pipeline.comparison import compare_slices
 from pipeline.config import EvaluateSettings
 from pipeline.metrics import per_case, rank_targets
 from pipeline.period import Period
+from pipeline.sparse_ranking import SparseRanker
 
 # Maps users [B] and histories [B, n] to filtered scores [B, items].
 Ranker = Callable[[Array, Array], Any]
@@ -43,26 +47,36 @@ class Outcome:
         }
 
 
+# Ranks the targets of cases, and keeps the top k items of each.
+Judge = Callable[[Cases, int], Outcome]
+
+
 def model_ranker(model: Recommender, catalogue: Catalogue) -> Ranker:
     scorer = Scorer(model, catalogue)
     signature = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)]
     return tf.function(lambda *inputs: scorer(*inputs)[0], signature, autograph=False)
 
 
-def baseline_ranker(baseline: Baseline, catalogue: Catalogue) -> Ranker:
-    unknown = np.where(catalogue.known_items, 0, NEVER).astype(np.float32)
-
-    def rank(users: Array, history: Array) -> Any:
-        scores = baseline(history)
-        scores += unknown
-        return exclude(scores, history) if catalogue.exclude_seen else scores
-
-    return rank
+def model_judge(model: Recommender, catalogue: Catalogue) -> Judge:
+    ranker = model_ranker(model, catalogue)
+    return lambda cases, k: judge(ranker, cases, model.item_count, k)
 
 
-def baseline_rankers(period: Period, catalogue: Catalogue) -> dict[str, Ranker]:
-    counted = baselines(period.users, period.items, period.recent_shares)
-    return {name: baseline_ranker(baseline, catalogue) for name, baseline in counted.items()}
+def baseline_judges(period: Period, exclude_seen: bool) -> dict[str, Judge]:
+    def judge_by(ranker: SparseRanker, cases: Cases, k: int) -> Outcome:
+        def rank(block: Cases) -> tuple[Array, Array]:
+            rows, targets = block.targets()
+            return ranker(block.history(), rows, targets, k)
+
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            parts = pool.map(rank, cases.blocks(period.sizes.items))
+            return Outcome(cases.targets()[0], *map(np.concatenate, zip(*parts, strict=True)))
+
+    catalogue = period.catalogue(exclude_seen)
+    return {
+        name: functools.partial(judge_by, SparseRanker(baseline, catalogue))
+        for name, baseline in baselines(period.users, period.items, period.recent_shares).items()
+    }
 
 
 def user_limit(settings: EvaluateSettings, items: int) -> int:
@@ -85,7 +99,8 @@ def evaluate_model(
     """Return the protocol, and the metrics of the model and the baselines on each split."""
     dataset, items = period.dataset, period.sizes.items
     counted = period.catalogue(catalogue.exclude_seen)
-    rankers = {"model": model_ranker(model, catalogue)} | baseline_rankers(period, counted)
+    rankers = {"model": model_judge(model, catalogue)}
+    rankers |= baseline_judges(period, catalogue.exclude_seen)
     limit = user_limit(settings, items)
     cutoffs = sorted({10, *settings.cutoffs})
     protocol = {
@@ -110,13 +125,13 @@ def evaluate_model(
             warm, ranks = warm.sample(limit), {}
             for done, (name, ranker) in enumerate(rankers.items() if len(warm) else ()):
                 update(number * len(rankers) + done, 2 * len(rankers), f"{name} on {split}")
-                outcome = judge(ranker, warm, items, cutoffs[-1])
+                outcome = ranker(warm, cutoffs[-1])
                 coverage = outcome.coverage(cutoffs, dataset.summary["items"])
                 results[split][name] = outcome.means(cutoffs) | coverage
                 ranks[name] = outcome.ranks
             results["slices"][split] = compare_slices(warm, period.counts, ranks) if ranks else {}
             if len(cold):
-                outcome = judge(rankers["model"], cold.sample(limit), items)
+                outcome = rankers["model"](cold.sample(limit), 0)
                 results["cold_start"][split] = outcome.means(cutoffs)
     return results
 

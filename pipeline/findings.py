@@ -1,6 +1,5 @@
 """What the report says about the log itself, and about a few sample users."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -47,8 +46,7 @@ def _samples(scorer: Scorer, period: Period) -> list[dict[str, Any]]:
     if not len(cases := cases[cases.lengths > 0][:SAMPLE_USERS]):
         return []
     history = cases.history()
-    with warnings.catch_warnings(action="ignore"):  # Of a softmax over one item of history.
-        encoded = scorer.encode(cases.users, history)
+    encoded = scorer.encode(cases.users, history)
     items = np.asarray(scorer.top(encoded, min(ITEMS_SHOWN, period.sizes.items))[0])
     intents = np.asarray(scorer.top_intents(encoded, min(INTENTS_SHOWN, period.sizes.intents))[0])
     return [

@@ -1,6 +1,6 @@
 """The measurements of the publishing gate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from pipeline.arrays import Array
 from pipeline.blending import catalogue_of
 from pipeline.cases import Cases
 from pipeline.comparison import summarise
-from pipeline.evaluation import Outcome, Ranker, baseline_rankers, judge, model_ranker, user_limit
+from pipeline.evaluation import Judge, baseline_judges, model_judge, user_limit
 from pipeline.metrics import per_case
 from pipeline.prepared import Prepared
 from pipeline.replay import Export
@@ -52,13 +52,10 @@ class Judging:
             return
         period, exclude_seen = self._period, record["exclude_seen"]
         model = weights.load(self._job.folder.model, "evaluated")
-        rankers = {
-            "model": model_ranker(model, catalogue_of(period, exclude_seen, record["blend"]))
-        }
-        rankers |= baseline_rankers(period, period.catalogue(exclude_seen))
-        values = {name: self._of_ranker(ranker) for name, ranker in rankers.items()}
-        if self._live:
-            values["live"] = self._ndcg(self._live.judge)
+        judges = {"model": model_judge(model, catalogue_of(period, exclude_seen, record["blend"]))}
+        judges |= baseline_judges(period, exclude_seen)
+        judges |= {"live": self._live.judge} if self._live else {}
+        values = {name: self._ndcg(judge) for name, judge in judges.items()}
         self.comparison = summarise(values)
         evidence = gate.evidence_check(users, int(np.count_nonzero(sum(values.values()))), bounds)
         yield evidence
@@ -91,10 +88,7 @@ class Judging:
         shared = live.count_known(np.flatnonzero(known))
         return gate.data_checks(data, self._manifest["data"], shared, self._bounds)
 
-    def _of_ranker(self, ranker: Ranker) -> Array:
-        return self._ndcg(lambda cases: judge(ranker, cases, self._period.sizes.items))
-
-    def _ndcg(self, ask: Callable[[Cases], Outcome]) -> Array:
+    def _ndcg(self, judge: Judge) -> Array:
         """Return each user's NDCG@10, averaged over the draws."""
-        outcomes = map(ask, self._draws)
+        outcomes = (judge(cases, 10) for cases in self._draws)
         return np.mean([per_case(o.cases, o.ranks, [10])[gate.METRIC] for o in outcomes], axis=0)

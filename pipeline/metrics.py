@@ -15,17 +15,22 @@ def rank_targets(scores: Array, cases: Array, targets: Array) -> Array:
     if not scores.max() < np.inf:
         raise FloatingPointError("A score is not a number. Lower train.learning_rate.")
     own = scores[cases, targets]
-    ranks = np.empty(len(own))
+    worst = np.empty(len(own))
     for case, (start, count) in enumerate(zip(*runs(cases), strict=True)):
         if count == 1:
-            ranks[start] = np.count_nonzero(scores[case] >= own[start])
-            continue
-        best_first = start + np.argsort(-own[start : start + count], kind="stable")
-        worst = scores.shape[1] - np.searchsorted(np.sort(scores[case]), own[best_first])
-        # Targets that tie with each other take the last places of their tie, one each.
-        tied_after = np.searchsorted(worst, worst, side="right") - 1 - np.arange(count)
-        ranks[best_first] = worst - tied_after
-    return np.where(own > -np.inf, ranks, np.inf)
+            worst[start] = np.count_nonzero(scores[case] >= own[start])
+        else:
+            below = np.searchsorted(np.sort(scores[case]), own[start : start + count])
+            worst[start : start + count] = scores.shape[1] - below
+    return share_ties(cases, np.where(own > -np.inf, worst, np.inf))
+
+
+def share_ties(cases: Array, worst: Array) -> Array:
+    """Given the last place of each target's tie, let those in one tie take its last places."""
+    order = np.lexsort((worst, cases))
+    lengths, ranks = runs(cases[order], worst[order])[1], np.empty_like(worst)
+    ranks[order] = worst[order] + ranges(1 - lengths, lengths)
+    return ranks
 
 
 def per_case(cases: Array, ranks: Array, cutoffs: Iterable[int]) -> dict[str, Array]:

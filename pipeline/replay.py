@@ -15,7 +15,7 @@ from pipeline.batch_scoring import ask
 from pipeline.cases import Cases
 from pipeline.comparison import compare_slices
 from pipeline.config import Config, Values, build_config, flatten
-from pipeline.evaluation import Outcome, baseline_rankers, judge, user_limit
+from pipeline.evaluation import Outcome, baseline_judges, user_limit
 from pipeline.histories import Histories
 from pipeline.period import Period
 from preprocessing.dataset import Dataset
@@ -37,7 +37,7 @@ class Export:
         self._rows = read_manifest(version, name)["limits"]["rows"]
         self._session, self._dataset = Session(version, parallel=False), dataset
 
-    def judge(self, cases: Cases, k: int = 10) -> Outcome:
+    def judge(self, cases: Cases, k: int) -> Outcome:
         """Rank the cases' targets. One that is not in the top `k` has the rank ∞."""
         dataset, (owners, targets) = self._dataset, cases.targets()
         inputs = cases.histories, cases.users, cases.ends
@@ -96,8 +96,8 @@ def _compare(
     cutoffs = sorted({10, *config.evaluate.cutoffs})
     outcomes = {"model": export.judge(cases, cutoffs[-1])}
     if len(period.items):
-        rankers = baseline_rankers(period, period.catalogue(manifest["exclude_seen"]))
-        outcomes |= {name: judge(r, cases, period.sizes.items) for name, r in rankers.items()}
+        judges = baseline_judges(period, manifest["exclude_seen"])
+        outcomes |= {name: judge(cases, 0) for name, judge in judges.items()}
     else:
         console.say("The log has no earlier events for the baselines to count.")
     slices = compare_slices(cases, period.counts, {name: o.ranks for name, o in outcomes.items()})

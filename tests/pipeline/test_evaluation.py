@@ -61,6 +61,7 @@ def test_each_baseline_ranks_by_what_it_counts():
     recent = np.array([0, 0, 0.1, 0.1, 0.1, 0.7], np.float32)
     history = np.array([[0, 5, 5, 2]])
     best = {
-        name: int(rank(history).argmax()) for name, rank in baselines(users, items, recent).items()
+        name: int((own.common + own.personal(history).toarray()).argmax())
+        for name, own in baselines(users, items, recent).items()
     }
     assert best == {"popular": 4, "recently_popular": 5, "cooccurrence": 3, "own_frequent": 5}
