@@ -37,6 +37,11 @@ def prepare_folder(
     if config.split.method != "time" and (warm_start is not None or live is not None):
         raise InputError("--warm-start and --publish need split.method=time, which is the default.")
     catalogue = None if items is None else os.fspath(items)
+    if beam_options:  # They may hold what it takes to list the log, such as an endpoint.
+        from preprocessing.runner import load_beam, quiet_beam
+
+        with quiet_beam():
+            load_beam(beam_options)
     stamp = digest(version("nextitem"), sources.stamp(paths, catalogue))
     request = digest(stamp, config.section(*DATASET_SECTIONS, "model", "train"), warm_start is None)
     with folder.writing(folder.dataset), predecessors.starting_model(warm_start, folder) as source:

@@ -97,5 +97,10 @@ def remove_folder(folder: str) -> None:
 
 def _beam() -> Any:
     from apache_beam.io.filesystems import FileSystems
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.options.value_provider import RuntimeValueProvider
 
+    # Beam's S3 client will not start without some options.
+    if not (FileSystems._pipeline_options or RuntimeValueProvider.runtime_options):
+        FileSystems.set_options(PipelineOptions([]))
     return FileSystems

@@ -10,6 +10,7 @@ from pipeline.recommend import recommend, recommend_all
 from pipeline.run_folder import open_folder
 from preprocessing.errors import InputError
 from serving.stores import Store
+from tests.end_to_end.support import nextitem
 from tests.end_to_end.test_daily import HISTORIES, SETTINGS, STRUCTURE
 from tests.logs import write_log
 
@@ -38,6 +39,14 @@ def test_two_days_and_a_rollback(bucket, tmp_path):
         recommend_all(run, f"{bucket}/log.csv")
     assert main(["rollback", live]) == 0
     assert stages.evaluate_export(live, tmp_path / "log.csv")["export"] == f"{live}3"
+
+
+def test_a_fresh_process_reads_a_log_from_the_store(bucket, tmp_path):
+    write_log(tmp_path / "day.csv", HISTORIES)
+    Store(f"{bucket}/logs").upload(["day.csv"], tmp_path)
+    done = nextitem("prepare", f"{bucket}/logs/", "--out", f"{bucket}/fresh")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["rows_kept"] == 3900
 
 
 def test_with_beams_options_the_workers_write_the_dataset_to_the_store(bucket, tmp_path):
