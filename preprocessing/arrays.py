@@ -22,6 +22,10 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
     return whole(column).to_numpy(zero_copy_only=False)
 
 
+def is_in(values: pa.Array, others: pa.Array | pa.ChunkedArray) -> Array:
+    return to_numpy(pc.is_in(values, whole(others)))
+
+
 def as_lists(matrix: Array) -> pa.Array:
     """A list for each row, without a copy."""
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])

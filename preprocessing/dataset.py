@@ -1,8 +1,9 @@
 """A prepared dataset: the names of its files, and a reader. docs/dataset.md has the format."""
 
+import copy
 import os
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +17,15 @@ from preprocessing.stored import Record, VersionedRecord
 
 PADDING, UNKNOWN, FIRST_INDEX = 0, 1, 2
 SPLITS = ("train", "validation", "test")
+# For each label, the column of the items that says whether the catalogue gave it.
+LISTED = {"intent": "listed", "brand": "brand_listed", "title": "title_listed"}
 SUMMARY = "summary.json"
 REJECTED = "rejected.jsonl"
 # In the work folder: the earlier dataset, while a new one takes its place.
 EARLIER = "earlier"
+# In a refreshed catalogue's folder: its record, and the tables that stand in for the dataset's.
+REFRESH_RECORD = "catalogue.json"
+_CATALOGUE_TABLES = ("items", "intents", "brands", "catalogue", "vectors")
 
 
 class SplitSummary(Record):
@@ -75,6 +81,19 @@ class Summary(VersionedRecord):
         return data
 
 
+class RefreshRecord(VersionedRecord):
+    """catalogue.json, in a folder that `preprocessing.refresh` wrote."""
+
+    KIND = "refreshed catalogue"
+    REMEDY = "Run `nextitem refresh` again."
+
+    # The digest of the dataset whose indices the tables extend, and that of the tables.
+    dataset_digest: str
+    digest: str
+    # The column used for each role.
+    columns: dict[str, str | int]
+
+
 def window_file(split: str, shard: int, shards: int) -> str:
     return f"windows-{split}.tfrecord-{shard:05}-of-{shards:05}"
 
@@ -104,6 +123,31 @@ class Dataset:
             raise InputError(f"{path} holds no dataset. Run `nextitem prepare` first.")
         self.path = found
         self.summary = Summary.parse(storage.read(self._file(SUMMARY)), self.path)
+        # Of the tables that `with_catalogue` put in, if any.
+        self.catalogue_digest = ""
+        self._catalogue_folder = self.path
+
+    def with_catalogue(self, folder: str | os.PathLike[str]) -> Self:
+        """This dataset with the items, intents, brands, catalogue and vectors of a refresh.
+
+        If `folder` does not exist, or was written for another dataset, it is this dataset itself.
+        """
+        path = storage.join(os.fspath(folder), REFRESH_RECORD)
+        if not storage.exists(path):
+            return self
+        record = RefreshRecord.parse(storage.read(path), path)
+        if record.dataset_digest != self.summary.digest:
+            return self
+        refreshed = copy.copy(self)
+        refreshed.catalogue_digest, refreshed._catalogue_folder = record.digest, os.fspath(folder)
+        for cached in _CATALOGUE_TABLES:
+            vars(refreshed).pop(cached, None)
+        return refreshed
+
+    @property
+    def is_format_1(self) -> bool:
+        """That format kept neither the brands' names nor the items' availability."""
+        return not storage.exists(storage.join(self.path, "brands.parquet"))
 
     @cached_property
     def items(self) -> pa.Table:
@@ -157,7 +201,8 @@ class Dataset:
         return [self._file(history_file(shard, shards)) for shard in range(shards)]
 
     def _file(self, name: str) -> str:
-        return storage.join(self.path, name)
+        is_catalogues = name.removesuffix(".parquet") in _CATALOGUE_TABLES
+        return storage.join(self._catalogue_folder if is_catalogues else self.path, name)
 
     def _table(self, name: str) -> pa.Table:
         with storage.open_file(self._file(name)) as file:

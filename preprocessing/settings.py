@@ -142,6 +142,11 @@ class Input(Section):
         default=0.05, ge=0, le=1, description="Stop if a larger share of the rows is rejected."
     )
 
+    @property
+    def commas_may_part(self) -> bool:
+        """A user who has changed the separator has said how categories are parted."""
+        return self.intent_separator == "|"
+
     def microseconds(self, moment: datetime) -> int:
         """A date from the settings as microseconds since the epoch."""
         if moment.tzinfo is None:

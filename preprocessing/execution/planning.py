@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import pyarrow as pa
+
 from preprocessing import storage
 from preprocessing.errors import InputError
 from preprocessing.execution.job import Job, WorkSizes, save
@@ -25,6 +27,23 @@ _MAX_BUCKETS = 2**14
 _JSON_BLOCK_BYTES = 2**23
 
 
+class CatalogueFiles:
+    """A catalogue's plain files, opened."""
+
+    def __init__(self, files: list[File], spelling: Spelling, scratch: str) -> None:
+        self.sample = Sample(files, spelling, scratch)
+        if not self.sample.headers:
+            raise InputError(f"The catalogue {files[0].path} is empty. Check --items.")
+        self._sources = list(_open(files, self.sample.spelling))
+        self._scan = partial(_scan_whole, scratch=scratch)
+
+    def scan(self, mapping: Mapping) -> Iterator[RoleColumns]:
+        return self._scan(iter(self._sources), mapping)
+
+    def read(self, mapping: Mapping, settings: Settings, report: Callable[[str], None]) -> pa.Table:
+        return read_catalogue(self._sources, mapping, self._scan, settings, report)
+
+
 def plan(
     logs: list[File],
     catalogues: list[File],
@@ -40,18 +59,12 @@ def plan(
     log = Sample(logs, spelling, scratch)
     if not log.headers:
         raise InputError(f"{logs[0].path} is empty. Check the path and the export.")
-    items = Sample(catalogues, catalogue_spelling, scratch) if catalogues else None
-    if items and not items.headers:
-        raise InputError(f"The catalogue {catalogues[0].path} is empty. Check --items.")
+    items = CatalogueFiles(catalogues, catalogue_spelling, scratch) if catalogues else None
     spelling = log.spelling
-    parts = list(_open(catalogues, items.spelling)) if items else []
-    scan_whole = partial(_scan_whole, scratch=scratch)
-    columns, catalogue_columns = map_columns(
-        log, items, lambda mapping: scan_whole(iter(parts), mapping), settings, report
-    )
-    for title, mapping in [("Columns", columns), ("Catalogue columns", catalogue_columns)]:
-        if mapping:
-            report(f"{title}: {', '.join(f'{role}={name}' for role, name in mapping.items())}")
+    sample, scan = (items.sample, items.scan) if items else (None, None)
+    columns, catalogue_columns = map_columns(log, sample, scan, settings, report)
+    report_columns("Columns", columns, report)
+    report_columns("Catalogue columns", catalogue_columns, report)
 
     if not any(
         len(part.lines) or part.malformed for part in _scan(_open(logs, spelling), columns, scratch)
@@ -63,8 +76,8 @@ def plan(
         times = (part.columns["timestamp"] for part in cells if len(part.lines))
         time_format = detect_format(times, settings.input.time_format, log.header.path)
     catalogue = None
-    if parts:
-        table = read_catalogue(parts, catalogue_columns, scan_whole, settings, report)
+    if items:
+        table = items.read(catalogue_columns, settings, report)
         catalogue = save(storage.join(scratch, "catalogue"), table)
     buckets = _count_buckets(logs, sizes)
     return Job(
@@ -79,6 +92,11 @@ def plan(
         scratch,
         out,
     )
+
+
+def report_columns(title: str, mapping: Mapping, report: Callable[[str], None]) -> None:
+    if mapping:
+        report(f"{title}: {', '.join(f'{role}={name}' for role, name in mapping.items())}")
 
 
 def spellings(settings: Settings) -> tuple[Spelling, Spelling]:

@@ -45,7 +45,17 @@ def coverage(in_catalogue: Array, last_times: Array, first_time: int) -> float:
     end = int(last_times.max())
     since = end - min((end - first_time) // 10, _RECENT)
     since = min(since, np.sort(last_times)[-_FEWEST_RECENT_ITEMS:][0])
-    return float(max(in_catalogue.mean(), in_catalogue[last_times >= since].mean()))
+    return _larger_share(in_catalogue, last_times >= since)
+
+
+def coverage_by_periods(in_catalogue: Array, last_periods: Array) -> float:
+    """`coverage` where only the period of each item's last event is known, as a rising number."""
+    since = np.sort(last_periods)[-_FEWEST_RECENT_ITEMS:][0]
+    return _larger_share(in_catalogue, last_periods >= since)
+
+
+def _larger_share(in_catalogue: Array, is_recent: Array) -> float:
+    return float(max(in_catalogue.mean(), in_catalogue[is_recent].mean()))
 
 
 def _letters(text: str) -> str:

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +20,20 @@ _SLASH, _POINT = re.compile(r"(?<=[^/])\s*/\s*(?=.)"), re.compile(r"\.(?=\S)")
 _ITEMS_PER_INTENT = 5
 
 
+class CategoryCut(NamedTuple):
+    """How a label becomes an intent."""
+
+    commas_part: bool
+    # What parts the levels of a path, and how many levels are kept.
+    separator: re.Pattern[str] | None = None
+    depth: int = 1
+
+    def intent(self, label: str) -> str:
+        if self.commas_part:
+            label = (_COMMA.split(label)[0] or label).replace("\\,", ",").strip()
+        return _levels(label, self.separator)[: self.depth][-1] if self.separator else label
+
+
 def first_labels(text: pa.Array, separator: str) -> pa.Array:
     """The first label in each cell, or null."""
     codes, distinct = encode(text)
@@ -29,19 +45,51 @@ def first_labels(text: pa.Array, separator: str) -> pa.Array:
 
 def choose_intents(items_by_label: dict[str, int], commas_may_part: bool) -> dict[str, str]:
     """The intent for each label. Commas, slashes and points are judged over all the labels."""
-    categories = {label: label for label in items_by_label}
-    if commas_may_part and _commas_part_categories(list(items_by_label)):
-        categories = {
-            label: (_COMMA.split(label)[0] or label).replace("\\,", ",").strip()
-            for label in items_by_label
-        }
-    paths = set(categories.values())
-    if not (separator := _path_separator(paths)):
+    commas_part = commas_may_part and _commas_part_categories(list(items_by_label))
+    categories = {label: CategoryCut(commas_part).intent(label) for label in items_by_label}
+    if not (separator := _path_separator(set(categories.values()))):
         return categories
-    levels = {path: _levels(path, separator) for path in paths}
-    items = sum(items_by_label.values())
-    depth = _useful_depth([levels[categories[c]] for c, n in items_by_label.items() if n], items)
-    return {label: levels[path][:depth][-1] for label, path in categories.items()}
+    paths = [_levels(categories[label], separator) for label, n in items_by_label.items() if n]
+    cut = CategoryCut(commas_part, separator, _useful_depth(paths, sum(items_by_label.values())))
+    return {label: cut.intent(label) for label in items_by_label}
+
+
+def match_intents(
+    items: Counter[tuple[str, str]], known: set[str], commas_may_part: bool
+) -> dict[str, str]:
+    """The intent for each label, cut as the `known` intents of a dataset were.
+
+    A dataset does not keep its cut, so this is the one that leaves most items in their intents.
+
+    Args:
+        items: The number of items for each label and intent in the dataset, which may be "".
+        known: The dataset's intents.
+        commas_may_part: As for `choose_intents`.
+    """
+    labels = Counter(label for label, _ in items.elements())
+
+    def unmoved(cut: CategoryCut) -> int:
+        return sum(count for (label, old), count in items.items() if cut.intent(label) == old)
+
+    cut = max(_possible_cuts(set(labels), known, commas_may_part), key=unmoved)
+    intents = {label: cut.intent(label) for label in labels}
+    if known.isdisjoint(intents.values()) and not _path_separator(known):
+        # The dataset had no categories, or other ones, so it has no level to keep.
+        return choose_intents(labels, commas_may_part)
+    return intents
+
+
+def _possible_cuts(
+    labels: set[str], known: set[str], commas_may_part: bool
+) -> Iterator[CategoryCut]:
+    """The cuts that could have given the `known` intents, the likeliest first."""
+    likely = commas_may_part and _commas_part_categories(list(labels | known))
+    for commas_part in (likely, not likely) if commas_may_part else (False,):
+        categories = set(map(CategoryCut(commas_part).intent, labels))
+        first = _path_separator(known) or _path_separator(categories)
+        for separator in dict.fromkeys([first, None, _ARROW, _SLASH, _POINT]):
+            depths = [len(_levels(intent, separator)) for intent in known] if separator else []
+            yield CategoryCut(commas_part, separator, max(depths, default=1))
 
 
 def _commas_part_categories(labels: list[str]) -> bool:

@@ -36,7 +36,20 @@ def dataset_digest(summary: Summary, tables: dict[str, pa.Table]) -> str:
         digest.update(json.dumps([described[key] for key in keys_of_format_2]).encode())
         digest.update(to_numpy(items["available"]).tobytes())
         for table in (tables[name] for name in ("brands", "catalogue") if name in tables):
-            digest.update(json.dumps([[f.name, str(f.type)] for f in table.schema]).encode())
-            for column in table.columns:
-                digest.update(hash_text(column.cast(pa.string()).fill_null("")).tobytes())
+            digest.update(_content(table))
     return digest.hexdigest()[:32]
+
+
+def tables_digest(tables: dict[str, pa.Table]) -> str:
+    """A hash of the whole content of a refreshed catalogue's tables."""
+    digest = hashlib.sha256()
+    for name, table in sorted(tables.items()):
+        digest.update(name.encode())
+        digest.update(as_matrix(table["vector"]).data if name == "vectors" else _content(table))
+    return digest.hexdigest()[:32]
+
+
+def _content(table: pa.Table) -> bytes:
+    schema = json.dumps([[field.name, str(field.type)] for field in table.schema]).encode()
+    cells = (hash_text(column.cast(pa.string()).fill_null("")) for column in table.columns)
+    return b"".join([schema, *(hashes.tobytes() for hashes in cells)])

@@ -45,8 +45,8 @@ def build_vocabulary(shards: list[Shard], job: Job) -> VocabularyFiles:
     from_log = LoggedLabels(load(shard.files["labels"]) for shard in shards)
     labels = {role: _candidates(role, ids, catalogue, from_log) for role in LABEL_ROLES}
     labels["intent"] = _as_intents(labels["intent"], ids, job)
-    intents, intent_indices = _number(_first(labels["intent"], ids))
-    brands, brand_indices = _number(_first(labels["brand"], ids))
+    intents, intent_indices = _number(first_values(labels["intent"], ids))
+    brands, brand_indices = _number(first_values(labels["brand"], ids))
 
     with_reserved = pa.concat_arrays([_RESERVED, ids])
     items = {
@@ -55,12 +55,12 @@ def build_vocabulary(shards: list[Shard], job: Job) -> VocabularyFiles:
         "listed": _is_listed("intent", with_reserved, catalogue),
         "brand": brand_indices,
         "brand_listed": _is_listed("brand", with_reserved, catalogue),
-        "title": _first(labels["title"], with_reserved),
+        "title": first_values(labels["title"], with_reserved),
         "title_listed": _is_listed("title", with_reserved, catalogue),
         "available": np.pad(available, (FIRST_INDEX, 0), constant_values=True),
     }
-    others = _other_columns(catalogue, with_reserved)
-    vectors = _vectors(catalogue, with_reserved)
+    others = other_columns(catalogue, with_reserved)
+    vectors = listed_vectors(catalogue, with_reserved)
     return VocabularyFiles(
         job.save("vocabulary", pa.table(items)),
         job.save("vocabulary", intents),
@@ -83,10 +83,15 @@ def distinct_ids(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
     return pa.chunked_array(held).unique() if size else held[0]
 
 
+def listed_labels(role: str, catalogue: pa.Table) -> pa.Table:
+    """Each `item` and `value` that the catalogue gives for a role, best first."""
+    listed = pa.table({"item": catalogue["item"], "value": catalogue[role]})
+    return listed.drop_null().sort_by("value")
+
+
 def _candidates(role: str, ids: pa.Array, catalogue: pa.Table, from_log: LoggedLabels) -> pa.Table:
     """Each `item` and `value` for a role, best first: the catalogue's, and then the log's."""
-    listed = pa.table({"item": catalogue["item"], "value": catalogue[role]}).drop_null()
-    rows = pa.concat_tables([listed.sort_by("value"), from_log.ranked(role)])
+    rows = pa.concat_tables([listed_labels(role, catalogue), from_log.ranked(role)])
     return rows.filter(pc.is_in(rows["item"], ids)) if len(rows) else rows
 
 
@@ -97,9 +102,8 @@ def _is_listed(role: str, ids: pa.Array, catalogue: pa.Table) -> pa.Array:
 
 def _as_intents(labels: pa.Table, ids: pa.Array, job: Job) -> pa.Table:
     codes, distinct = encode(labels["value"])
-    names, items = distinct.to_pylist(), Counter(_first(labels, ids).drop_null().to_pylist())
-    # A user who has changed the separator has said how categories are parted.
-    commas_may_part = job.settings.input.intent_separator == "|"
+    names, items = distinct.to_pylist(), Counter(first_values(labels, ids).drop_null().to_pylist())
+    commas_may_part = job.settings.input.commas_may_part
     intents = choose_intents({name: items[name] for name in names}, commas_may_part)
     values = pa.array([intents[name] for name in names], pa.string()).take(codes)
     return pa.table({"item": labels["item"], "value": values})
@@ -110,13 +114,13 @@ def _count_conflicts(labels: pa.Table) -> int:
     return int((to_numpy(by_item["value_count_distinct"]) > 1).sum())
 
 
-def _other_columns(catalogue: pa.Table, ids: pa.Array) -> dict[str, pa.Array]:
+def other_columns(catalogue: pa.Table, ids: pa.Array) -> dict[str, pa.Array]:
     """For each id, the catalogue's other cells in its first row."""
     names = [name for name in catalogue.column_names if name.startswith(OTHER)]
-    return {n.removeprefix(OTHER): as_typed(_first(catalogue, ids, n)) for n in sorted(names)}
+    return {n.removeprefix(OTHER): as_typed(first_values(catalogue, ids, n)) for n in sorted(names)}
 
 
-def _vectors(catalogue: pa.Table, ids: pa.Array) -> dict[str, pa.Array]:
+def listed_vectors(catalogue: pa.Table, ids: pa.Array) -> dict[str, pa.Array]:
     """For each id, the first vector among its rows, or zeros. Empty if the catalogue has none."""
     if "vector" not in catalogue.column_names:
         return {}
@@ -135,6 +139,6 @@ def _number(names: pa.Array) -> tuple[pa.Table, Array]:
     return vocabulary, np.concatenate([[PADDING, UNKNOWN], indices])
 
 
-def _first(table: pa.Table, ids: pa.Array, name: str = "value") -> pa.Array:
+def first_values(table: pa.Table, ids: pa.Array, name: str = "value") -> pa.Array:
     """For each id, a column's value in the first row that has that item, or null."""
     return whole(table[name].take(pc.index_in(ids, whole(table["item"]))))

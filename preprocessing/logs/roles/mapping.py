@@ -1,6 +1,6 @@
 """The columns to read from the log and from the catalogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from preprocessing.errors import InputError
 from preprocessing.events import COLUMN_FIELDS
@@ -28,13 +28,13 @@ _LOG_ROLES = (
 )
 # These may be in the log, in the catalogue, or in both.
 _SHARED_ROLES = ("title", "brand", "intent")
-_CATALOGUE_ROLES = (*_SHARED_ROLES, "available", "product", "vector")
+CATALOGUE_ROLES = (*_SHARED_ROLES, "available", "product", "vector")
 
 
 def map_columns(
     log: Sample,
     catalogue: Sample | None,
-    scan_catalogue: CatalogueScan,
+    scan_catalogue: CatalogueScan | None,
     settings: Settings,
     report: Callable[[str], None],
 ) -> tuple[Mapping, Mapping]:
@@ -45,23 +45,22 @@ def map_columns(
     )
     unset = [role for role, column in settings.columns if column is None and role in USUAL_NAMES]
     given_id = settings.columns.catalogue_item
-    ids = CatalogueIds(catalogue, scan_catalogue, given_id) if catalogue else None
+    ids = None
+    if catalogue and scan_catalogue:
+        ids = CatalogueIds(catalogue, scan_catalogue, given_id)
 
     chooser = LogRoles(log, in_log, [role for role in roles if role in unset], report)
     chooser.choose(ids)
     in_log = {role: chooser.mapping[role] for role in roles if role in chooser.mapping}
     _check_roles(log, in_log, settings)
     _check_rows(log, in_log)
-    if not (catalogue and ids):
+    if not (catalogue and scan_catalogue and ids):
         return in_log, {}
 
     match = ids.match(log, in_log["item"])
     checks.check_files_match_catalogue(log, in_log["item"], match.rows)
     in_catalogue = {"catalogue_item": match.column} | in_catalogue
-    plain_roles = [role for role in _CATALOGUE_ROLES if role in unset and role != "vector"]
-    _describe_items(catalogue, in_catalogue, plain_roles, report)
-    if "vector" in unset:
-        in_catalogue |= _find_vector(catalogue, scan_catalogue, report)
+    add_catalogue_roles(catalogue, scan_catalogue, in_catalogue, unset, report)
     for role in ("intent", "brand"):
         # Another column, such as ids beside the catalogue's names, would add labels of its own.
         if role in unset and role in in_log and role in in_catalogue:
@@ -69,6 +68,20 @@ def map_columns(
             if len(set(names)) > 1:
                 del in_log[role]
     return in_log, in_catalogue
+
+
+def add_catalogue_roles(
+    catalogue: Sample,
+    scan: CatalogueScan,
+    mapping: Mapping,
+    unset: Collection[str],
+    report: Callable[[str], None],
+) -> None:
+    """Adds to a mapping that has the catalogue's id the columns for the roles in `unset`."""
+    plain_roles = [role for role in CATALOGUE_ROLES if role in unset and role != "vector"]
+    _describe_items(catalogue, mapping, plain_roles, report)
+    if "vector" in unset:
+        mapping |= _find_vector(catalogue, scan, report)
 
 
 def _given(
@@ -79,7 +92,7 @@ def _given(
     in_log: Mapping = {}
     in_catalogue: Mapping = {}
     for role, column in given.items():
-        for_log, for_catalogue = role in log_roles, role in _CATALOGUE_ROLES
+        for_log, for_catalogue = role in log_roles, role in CATALOGUE_ROLES
         if role in _SHARED_ROLES and catalogue:
             for_log, for_catalogue = log.has(column), catalogue.has(column)
             if isinstance(column, int) and for_log and for_catalogue:

@@ -35,8 +35,11 @@ class CatalogueIds:
     def match(self, log: Sample, item: str | int) -> IdMatch:
         """The column that lists the most of the log's items."""
         name = log.header.names[log.header.find(item)[0]] if log.header.named else ""
+        return self.match_cells(name, log.text(item), log.filled(item))
+
+    def match_cells(self, name: str, cells: pa.Array, filled: Array) -> IdMatch:
+        """`match` for the cells of a log's column of this name."""
         expected, others = self._columns(name)
-        cells, filled = log.text(item), log.filled(item)
         scored = []
         for column in dict.fromkeys(expected + others):
             rows = to_numpy(pc.is_in(cells, self._read(column))) & filled
