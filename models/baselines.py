@@ -8,12 +8,15 @@ from scipy import sparse
 
 from models.events import Events
 from models.ranking.cooccurrence import DECAY, REACH, Cooccurrence, strongest
+from models.ranking.neighbours import group_leaders
 from models.ranking.statistics import Statistics
+from models.settings import UNKNOWN
 from models.types import Array
 
 # The co-occurrence baseline keeps about this many pairs (256 MB), shared out by the items' counts.
 MAX_PAIRS = 2**25
 MIN_PAIRS_PER_ITEM = 50
+INTENT_LEADERS = 21  # The best sellers of an item's intent, of which it may itself be one.
 
 
 class Baseline(NamedTuple):
@@ -22,6 +25,7 @@ class Baseline(NamedTuple):
     common: Array  # [items]
     personal: Callable[[Events], sparse.csr_array]  # From [B, n] events to [B, items].
     finds_new_items: bool = False
+    reads_anchors: bool = False  # Whether it is given a cart's items in place of the history.
 
 
 def baselines(statistics: Statistics) -> dict[str, Baseline]:
@@ -45,6 +49,23 @@ def baselines(statistics: Statistics) -> dict[str, Baseline]:
         items, cosines, _ = statistics.content.alike
         alike = bag(items, size, cosines)
         found["title_neighbours"] = Baseline(tie_break, lambda h: _faded(h, size) @ alike, True)
+    return found
+
+
+def placement_baselines(statistics: Statistics) -> dict[str, Baseline]:
+    """Return the baselines that only carts and product pages have."""
+    size, shares = len(statistics.counts), statistics.recent_shares
+    baskets = statistics.basket_table.sign()
+    baskets = baskets @ sparse.diags_array(np.maximum(baskets.sum(axis=0), 1) ** -0.5)
+    by_item, tie_break = baskets.T.tocsr(), 1e-4 * shares
+
+    def cosines(cart: Events) -> sparse.csr_array:
+        return bag(cart["items"], size) @ by_item @ baskets
+
+    found = {"basket_cosine": Baseline(tie_break, cosines, reads_anchors=True)}
+    if (intents := statistics.attributes["intent"]).max() > UNKNOWN:
+        leaders = bag(group_leaders(intents, shares, INTENT_LEADERS), size)
+        found["same_intent"] = Baseline(shares, lambda page: _faded(page, size) @ leaders)
     return found
 
 

@@ -21,6 +21,9 @@ class Blend(NamedTuple):
     statistics: Statistics
     weights: Weights
     ranker: RankerWeights | None = None
+    kind_rankers: Mapping[
+        str, RankerWeights
+    ] = {}  # For the kinds of placement that have their own.
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Catalogue:
     # The signal of each type of event, by its name, in the order of the indices from 1.
     signals: Mapping[str, int] = field(default_factory=dict)
     ordered: bool = False  # Whether events with equal times are in order, and so no basket.
+    # [items] The scores of `trending`; above 0 if known. By default, `popularity`.
+    trend: NDArray[np.float32] | None = None
 
     @property
     def recommendable(self) -> NDArray[np.bool_]:

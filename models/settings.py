@@ -1,12 +1,18 @@
 """What a model is built from. Importing this does not import Keras."""
 
-from typing import Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from models.types import Array
 
 PADDING = 0
 UNKNOWN = 1
 GAP_BUCKETS = 20  # Of the time between two events. The last starts at about four years.
+
+Kind = Literal["next", "discover", "again", "cart", "similar", "trending"]  # Of a placement.
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 MODELS = {
     "cafe": "models.cafe:CaFe",
@@ -39,6 +45,29 @@ class Sizes(NamedTuple):
     types: int = 1  # Of events, the unknown one included.
     words: tuple[int, int] = (0, 0)  # The rows of the table of words, and the words of one item.
     gaps: int = GAP_BUCKETS
+
+
+class Cap(NamedTuple):
+    """A list may hold `most` items of each group."""
+
+    groups: Array  # [items] From 1. An item with 0 is in no group.
+    most: int
+
+
+class ItemRules(NamedTuple):
+    """One placement's rules."""
+
+    factors: Array | None = None  # [items] What each score is multiplied by. 0 rules an item out.
+    caps: Mapping[str, Cap] = {}  # By the name of the column.
+
+    @property
+    def any(self) -> bool:
+        return self.factors is not None or bool(self.caps)
+
+
+class Placement(NamedTuple):
+    kind: Kind
+    rules: ItemRules = ItemRules()
 
 
 class RankerWeights(BaseModel):

@@ -2,17 +2,19 @@
 
 from pipeline.demo import demo
 from pipeline.errors import RefusedError, StorageError
-from pipeline.recommend import recommend, recommend_all
+from pipeline.recommend import audience, recommend, recommend_all
 from pipeline.stages import (
     evaluate,
     evaluate_export,
     export,
     prepare,
     publish,
+    refresh,
     run,
     train,
     tune,
 )
+from pipeline.vectors import item_vectors, user_vectors
 from pipeline.weights import load as load_model
 from pipeline.weights import load_file as load_model_file
 from pipeline.workbench import Workbench
@@ -26,7 +28,8 @@ from serving.session import Session
 
 __all__ = [
     "Client", "Dataset", "InputError", "NoNewEventsError", "NoSignatureError", "NotFoundError",
-    "RefusedError", "ServingError", "Session", "StorageError", "Workbench", "demo", "evaluate",
-    "evaluate_export", "export", "load_model", "load_model_file", "prepare", "publish", "recommend",
-    "recommend_all", "rollback", "run", "serve", "train", "tune",
+    "RefusedError", "ServingError", "Session", "StorageError", "Workbench", "audience", "demo",
+    "evaluate", "evaluate_export", "export", "item_vectors", "load_model", "load_model_file",
+    "prepare", "publish", "recommend", "recommend_all", "refresh", "rollback", "run", "serve",
+    "train", "tune", "user_vectors",
 ]  # fmt: skip

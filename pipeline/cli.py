@@ -3,6 +3,7 @@
 Imports are inside the functions, so that `--help` and bad settings answer at once.
 """
 
+import csv
 import json
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ WarmStart = Annotated[str | None, Parameter(help="An earlier run, whose weights 
 Publish = Annotated[str | None, Parameter(help="A base path, for a model that passes the gate.")]
 BasePath = Annotated[str, Parameter(name="BASE_PATH", help="The versions that a server watches.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
+OutFile = Annotated[str | None, Parameter(help="A .parquet, .csv or .jsonl file.")]
 Beam = Annotated[Sequence[str], Parameter(parse=False)]
 Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
 
@@ -43,6 +45,10 @@ def _settings(file: str | None, assignments: list[str] | None) -> dict[str, Any]
     values = read_values(file, assignments or ())
     build_config(values)
     return values
+
+
+def _ids(text: str | None) -> list[str] | None:
+    return None if text is None else next(csv.reader([text], skipinitialspace=True))
 
 
 @app.command(sort_key=0)
@@ -149,35 +155,75 @@ def rollback(base_path: BasePath, /) -> None:
     print("Version {version}, a copy of {restores}, is live in place of {replaces}.".format(**done))
 
 
+@app.command(sort_key=5)
+def refresh(
+    directory: Directory, /, *, items: Items = None, config: ConfigFile = None, set_: Set = None,
+    publish: Annotated[str | None, Parameter(help="The base path where the model is live.")] = None,
+) -> None:  # fmt: skip
+    """Export again with today's catalogue and placements, without training."""
+    settings = _settings(config, set_)
+    from pipeline import stages, terminal
+
+    terminal.show_refresh(
+        stages.refresh(
+            directory, items, settings=settings, keep_placements=config is None, publish=publish
+        )
+    )
+
+
 @app.command(sort_key=7)
 def recommend(
     directory: Annotated[str, Parameter(name="DIR", help="A run, a base path or a version.")],
     /,
     *,
+    placement: Annotated[
+        str, Parameter(help="next, discover, again, cart, similar, trending, or one of your own.")
+    ] = "next",
     history: Annotated[str | None, Parameter(help="Item ids, oldest first: ID,ID,...")] = None,
     user: Annotated[str | None, Parameter(help="A user id. Alone, it uses their history.")] = None,
+    anchors: Annotated[
+        str | None, Parameter(help="The cart's items, or the page's: ID,...")
+    ] = None,
     k: Annotated[int, Parameter(name="-k", help="How many items.")] = 10,
     as_json: Json = False,
     all_users: Annotated[bool, Parameter(help="Recommend for every user, into --out.")] = False,
-    out: Annotated[str | None, Parameter(help="A .parquet, .csv or .jsonl file.")] = None,
+    out: OutFile = None,
 ) -> None:
     """Recommend from the newest export that has not been rolled back."""
     if all_users != (out is not None) or (all_users and (history, user) != (None, None)):
         raise InputError("--all-users and --out go together, and without --history or --user.")
-    import csv
-
     from pipeline import recommend as api
     from pipeline import terminal
 
+    slot: dict[str, Any] = {"k": k, "placement": placement, "anchors": _ids(anchors) or ()}
     if out is not None:
-        say(f"Wrote {api.recommend_all(directory, out, k=k):,} rows to {out}.")
+        say(f"Wrote {api.recommend_all(directory, out, **slot):,} rows to {out}.")
         return
-    ids = None if history is None else next(csv.reader([history], skipinitialspace=True))
-    answer = api.recommend(directory, history=ids, user=user, k=k)
+    answer = api.recommend(directory, history=_ids(history), user=user, **slot)
     if as_json:
         print(json.dumps(answer))
     else:
         terminal.show_recommendations(answer)
+
+
+@app.command(sort_key=7)
+def audience(
+    directory: Directory, /, *, item: Annotated[str, Parameter(help="An item's id.")],
+    k: Annotated[int, Parameter(name="-k", help="How many users.")] = 10,
+    as_json: Json = False, out: OutFile = None,
+) -> None:  # fmt: skip
+    """Find the users who are likeliest to want an item."""
+    from pipeline import recommend as api
+    from pipeline import terminal
+
+    answer = api.audience(directory, item, k=k, out=out)
+    if as_json:
+        print(json.dumps(answer))
+    elif out is not None:
+        say(f"Wrote {len(answer['users']):,} rows to {out}.")
+    else:
+        rows = zip(answer["users"], (f"{x:.3g}" for x in answer["scores"]), strict=True)
+        terminal.show_table(f"The audience of {item}", ["user", "score"], rows)
 
 
 @app.command(sort_key=8)

@@ -1,6 +1,7 @@
 """The configuration: every package's settings, read from TOML and `--set`."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError
 
-from models.settings import ModelSettings
+from models.settings import KINDS, ModelSettings
 from preprocessing.errors import InputError
 from preprocessing.settings import Section, Settings
-from serving.settings import ExportSettings
+from serving.settings import ExportSettings, PlacementSettings
 
 # Values by dotted key, such as {"model.width": 64}.
 Values = dict[str, Any]
@@ -59,6 +60,7 @@ class PublishSettings(Section):
     max_rejected_rise: float = Field(0.01, ge=0, le=1)
     max_items_lost: float = Field(0.2, ge=0, le=1)
     max_items_gained: float = Field(0.5, ge=0, allow_inf_nan=False)
+    max_sales_lost: float = Field(0.3, ge=0, le=1)
     max_hours_ahead: float = Field(24.0, ge=0, allow_inf_nan=False)
     keep: int = Field(5, ge=2)
 
@@ -71,6 +73,12 @@ class Config(Settings):
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
     export: ExportSettings = Field(default_factory=ExportSettings)
     publish: PublishSettings = Field(default_factory=PublishSettings)
+    placements: dict[str, PlacementSettings] = Field(default_factory=dict)
+
+    @property
+    def all_placements(self) -> dict[str, PlacementSettings]:
+        """One of each kind under the kind's name, and those that the settings add."""
+        return {str(kind): PlacementSettings(kind=kind) for kind in KINDS} | self.placements
 
     def section(self, *names: str) -> dict[str, Any]:
         """Return sections as plain data; all of them if none is named."""
@@ -109,7 +117,7 @@ def read_values(file: str | Path | None, assignments: Iterable[str] = ()) -> Val
             values[key.strip()] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             values[key.strip()] = text
-    return values
+    return flatten(values)
 
 
 def build_config(values: Values) -> Config:
@@ -117,17 +125,46 @@ def build_config(values: Values) -> Config:
     keys = list(flatten(Config().model_dump()))
     sections: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
-        if key not in keys:
+        if key.partition(".")[0] == "placements":
+            _add_to_placement(sections.setdefault("placements", {}), key, value)
+        elif key in keys:
+            section, name = key.split(".")
+            sections.setdefault(section, {})[name] = value
+        else:
             raise InputError(f"There is no setting {key}. Did you mean {_nearest(key, keys)}?")
-        section, name = key.split(".")
-        sections.setdefault(section, {})[name] = value
+    for name, placement in sections.get("placements", {}).items():
+        _check_kind(name, placement)
     try:
         return Config.model_validate(sections)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"][:2]))
-        subject = f"{key} cannot be {values[key]!r}: " if key in values else ""
-        raise InputError(f"{subject}{problem['msg'].removeprefix('Value error, ')}.") from None
+        path = list(map(str, problem["loc"]))
+        key = next((k for n in (4, 3, 2) if (k := ".".join(path[:n])) in values), "")
+        subject = f"{key} cannot be {values[key]!r}: " if key else ""
+        inner = f" ({path[-1]})" if path[:1] == ["placements"] and len(path) > 4 else ""
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{subject}{reason}{inner}.") from None
+
+
+def _add_to_placement(placements: dict[str, Any], key: str, value: Any) -> None:
+    """`key` is placements.NAME.FIELD, or placements.NAME.max_per.COLUMN."""
+    _, name, field, column = [*key.split(".", 3), "", "", ""][:4]
+    if not re.fullmatch(r"[\w-]+", name):
+        raise InputError(f"{key} names no placement. A name has only letters, digits, _ and -.")
+    if field not in PlacementSettings.model_fields or bool(column) != (field == "max_per"):
+        raise InputError(
+            f"There is no setting {key}. A placement has kind, where, "
+            'max_per = {intent = 2} and boost = [{where = "price > 50", factor = 1.5}].'
+        )
+    own = placements.setdefault(name, {})
+    own[field] = own.get(field, {}) | {column: value} if column else value
+
+
+def _check_kind(name: str, placement: dict[str, Any]) -> None:
+    if name in KINDS and placement.setdefault("kind", name) != name:
+        raise InputError(f"placements.{name} is always of the kind {name}. Choose another name.")
+    if "kind" not in placement:
+        raise InputError(f"placements.{name} needs a kind: one of {', '.join(KINDS)}.")
 
 
 def _nearest(key: str, keys: list[str]) -> str:

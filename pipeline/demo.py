@@ -23,7 +23,7 @@ SETTINGS = {
     "model.max_length": 50,  # These two keep it short.
     "train.epochs": 4,
 }
-HISTORY_SHOWN = 10
+ITEMS_SHOWN, CART_SIZE = 6, 3
 
 
 def data_folder() -> Path:
@@ -35,14 +35,26 @@ def data_folder() -> Path:
 
 
 def demo(out: str = "runs/demo") -> None:
-    """Train CaFe into `out`, and show its metrics and the recommendations for one household."""
+    """Train CaFe into `out`, and show its metrics and three placements."""
     log, catalogue = data_folder() / "transactions.parquet", data_folder() / "products.parquet"
     terminal.show_metrics(stages.run(log, out, items=catalogue, settings=SETTINGS))
-    purchases = pq.read_table(log, columns=["household_id", "transaction_timestamp"])
-    latest = pc.sort_indices(purchases["transaction_timestamp"])[-1].as_py()
-    household = str(purchases["household_id"][latest])
-    answer = recommend(out, user=household)
-    history = list(zip(answer["history"], answer["history_titles"], strict=True))
-    title = f"Household {household}: the last of its {len(history)} purchases"
-    terminal.show_table(title, ["item", "title"], history[-HISTORY_SHOWN:])
-    terminal.show_recommendations(answer)
+    household, cart = _last_basket(log)
+    answer = recommend(out, user=household, placement="again", k=ITEMS_SHOWN)
+    title = f"Household {household}, after {len(answer['history'])} purchases: buy it again"
+    terminal.show_recommendations(answer, title)
+    answer = recommend(out, user=household, placement="discover", k=ITEMS_SHOWN)
+    terminal.show_recommendations(answer, "New to this household")
+    answer = recommend(out, history=cart, k=0)
+    terminal.show_table(
+        "A guest's cart", ["item", "title"], zip(cart, answer["history_titles"], strict=True)
+    )
+    answer = recommend(out, placement="cart", anchors=cart, k=ITEMS_SHOWN)
+    terminal.show_recommendations(answer, "Goes with these")
+
+
+def _last_basket(log: Path) -> tuple[str, list[str]]:
+    """Return the household that shopped last, and some of what it bought then."""
+    purchases = pq.read_table(log, columns=["household_id", "product_id", "transaction_timestamp"])
+    times = purchases["transaction_timestamp"]
+    basket = purchases.filter(pc.equal(times, pc.max(times))).slice(0, CART_SIZE).to_pydict()
+    return str(basket["household_id"][0]), list(map(str, basket["product_id"]))

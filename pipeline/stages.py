@@ -17,8 +17,9 @@ from pipeline.config import build_config, flatten
 from pipeline.defaults import resolve
 from pipeline.errors import RefusedError
 from pipeline.files import PathLike, write_text
-from pipeline.release.export import export_run
+from pipeline.release.export import export_run, placements_of
 from pipeline.release.publishing import open_destination, publish_run
+from pipeline.release.refresh import refresh_run
 from pipeline.report.page import write_report
 from pipeline.runs import model_folder
 from pipeline.runs.folder import VERSION, digest, open_folder
@@ -66,6 +67,7 @@ def run(
             prepare_folder(folder, logs, items, given, beam_options, warm_start, base)
         except NoNewEventsError as error:
             raise RefusedError(str(error)) if base else error from None
+        placements_of(Prepared(folder))  # A wrong rule stops the run before any training.
         train(folder)
         metrics = evaluate(folder)
         if base:
@@ -179,6 +181,28 @@ def publish(directory: PathLike, base_path: PathLike, settings: Overrides = None
         base = open_destination(base_path, folder)
         evaluate(folder, settings)
         return publish_run(Prepared(folder), base).to_dict()
+
+
+def refresh(
+    directory: PathLike,
+    items: Inputs = None,
+    *,
+    settings: Overrides = None,
+    keep_placements: bool = True,
+    publish: PathLike | None = None,
+) -> dict[str, Any]:
+    """Export a trained model with today's catalogue and placements. Return what changed.
+
+    Args:
+        directory: A run.
+        items: Today's catalogue, given as to `run`. By default, the last one.
+        settings: Values by dotted key. Those of `columns` and `input` say how to read `items`.
+        keep_placements: Whether the run's placements stay, beside those in `settings`.
+        publish: The base path in which this model is live. The export goes live there too.
+    """
+    with open_folder(directory) as folder:
+        base = None if publish is None else open_destination(publish, folder)
+        return refresh_run(folder, items, flatten(settings or {}), keep_placements, base)
 
 
 def tune(directory: PathLike, settings: Overrides = None, *, minutes: float = 60) -> dict[str, Any]:

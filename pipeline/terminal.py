@@ -75,17 +75,46 @@ def show_metrics(metrics: dict[str, Any]) -> None:
         f"NDCG@10 against the best baseline, {overall['best_baseline']}: {lead['mean']:+.4f} "
         f"(95% interval {low:+.4f} to {high:+.4f})\n"
     )
+    if metrics.get("placements"):
+        show_placements(metrics["placements"])
 
 
 def show_verdict(verdict: dict[str, Any]) -> None:
     print("The model passed the gate. Version {version} is live in {base_path}.".format(**verdict))
 
 
-def show_recommendations(answer: dict[str, Any]) -> None:
+def show_placements(placements: dict[str, Any]) -> None:
+    rows = []
+    for kind, measured in placements.items():
+        comparison, best = measured["comparison"], measured["comparison"]["best_baseline"]
+        own, rival = (f"{comparison['ndcg@10'][name]['mean']:.4f}" for name in ("model", best))
+        low, high = comparison["lead"][best]["interval"]
+        outcome = "ahead" if low > 0 else "behind" if high < 0 else "level"
+        rows.append([kind, f"{comparison['users']:,}", own, best, rival, outcome])
+    header = ["placement", "users", "model", "best baseline", "", "the model is"]
+    show_table("NDCG@10 of each placement, on its own question", header, rows)
+
+
+def show_refresh(done: dict[str, Any]) -> None:
+    print(
+        "{export} can recommend {items:,} items. Since training, {added:,} were added to the "
+        "catalogue and {withdrawn:,} withdrawn.".format(**done)
+    )
+    if done["version"]:
+        print("Version {version} is live in {base_path}.".format(**done))
+
+
+def show_recommendations(answer: dict[str, Any], title: str = "Recommended") -> None:
     columns = {"item": answer["items"], "score": [f"{score:.3g}" for score in answer["scores"]]}
     if any(answer.get("titles", ())):
         columns["title"] = answer["titles"]
-    title = "Popular items (no known item in the history)" if answer["fallback"] else "Recommended"
+    if any(answer["because"]):
+        names = answer.get("because_titles", answer["because"])
+        reasons = zip(answer["items"], answer["because"], names, strict=True)
+        columns["because of"] = [
+            "had before" if reason == item else name or reason for item, reason, name in reasons
+        ]
+    title = "Popular items (no known item was given)" if answer["fallback"] else title
     show_table(title, list(columns), zip(*columns.values(), strict=True))
 
 

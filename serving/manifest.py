@@ -45,6 +45,8 @@ class Manifest(VersionedRecord):
     limits: Limits
     search: dict[str, Any]
     placements: tuple[str, ...] = ()  # The names that `placement` takes. Release 0.1.0 had none.
+    name: str = ""  # The output `model` of `placement`.
+    stores_histories: bool = False
     graph_sha256: str = ""
     published: Publication | None = None
     # Of the run that made it:
@@ -52,6 +54,7 @@ class Manifest(VersionedRecord):
     item_column: str | int | None = None
     fingerprint: str = ""
     model_key: str = ""
+    catalogue: str = ""  # A digest, if `refresh` replaced that of the dataset.
     weights: str = ""
     trained_through: str | None = None
     seen_through: str | None = None

@@ -11,6 +11,7 @@ from preprocessing import storage
 from serving.errors import ServingError
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
+STORED_USERS = "assets.extra/users.parquet"  # With stored histories: each `id`, and its `events`.
 LOCK = ".nextitem-lock"  # Held by whoever writes a base path, or a run folder in a store.
 _STAGING = ".nextitem-staging-"
 

@@ -50,19 +50,31 @@ class Content:
         new: Which items with no events may be recommended.
     """
 
-    def __init__(self, source: pa.Array | Array, sales: Array, new: Array) -> None:
+    def __init__(self, source: pa.ChunkedArray | Array, sales: Array, new: Array) -> None:
         self._source, self._sales, self._new = source, sales, new
 
     @cached_property
     def words(self) -> Words:
         vectors = self._vectors
-        if not isinstance(vectors, np.ndarray):
-            return Words(*main_words(vectors, TITLE_WORDS))
-        present = np.asarray(vectors.any(axis=1))
-        sample = vectors[
-            np.random.default_rng(0).permutation(np.flatnonzero(present))[:_AXES_SAMPLE]
-        ]
-        centre = sample.mean(axis=0)
+        if isinstance(vectors, np.ndarray):
+            return self._along_axes(vectors)
+        return Words(*main_words(vectors, TITLE_WORDS))
+
+    def words_of(self, later: "Content", items: Array) -> Words:
+        """Return the words of some of a later catalogue's items, numbered as `words` has them."""
+        if isinstance(later._source, np.ndarray):
+            return self._along_axes(later._source[items])
+        titles = pa.concat_tables(
+            pa.table([x], ["title"]) for x in (self._source, later._source.take(items))
+        )[0]
+        known = len(self._source)
+        return Words(*main_words(word_weights(titles, known)[known:], TITLE_WORDS))
+
+    def _along_axes(self, vectors: Array) -> Words:
+        """Return the coordinates of vectors on this catalogue's principal axes."""
+        described = np.flatnonzero(self._source.any(axis=1))
+        sample = self._source[np.random.default_rng(0).permutation(described)[:_AXES_SAMPLE]]
+        centre, present = sample.mean(axis=0), np.asarray(vectors.any(axis=1))
         axes = np.linalg.eigh((sample - centre).T @ (sample - centre))[1][:, ::-1][:, :VECTOR_AXES]
         ids = np.arange(1, 1 + axes.shape[1], dtype=np.int32) * present[:, None]
         return Words(ids, (vectors @ axes - centre @ axes) * present[:, None])

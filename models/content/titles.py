@@ -27,17 +27,19 @@ _UNSPACED_SCRIPTS = (
 _IGNORED = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef™]")
 
 
-def word_weights(titles: pa.Array | pa.ChunkedArray) -> sparse.csr_array:
+def word_weights(titles: pa.Array | pa.ChunkedArray, known: int | None = None) -> sparse.csr_array:
     """Return [items, words] float32 TF-IDF weights, with the words in order of code point.
 
     A row has unit length over all its title's words. A word that only one title has links no
     items, so it gets no column, and leaves its row shorter. A missing title's row is empty.
+    With `known`, only that many of the first titles decide the words and how rare each is.
     """
     if not len(titles):
         return sparse.csr_array((0, 0), dtype=np.float32)
     weights = _count_words(titles)
-    frequencies = np.bincount(weights.indices, minlength=weights.shape[1])
-    rarity = 1 + np.log((1 + len(titles)) / (1 + frequencies))
+    known = len(titles) if known is None else known
+    frequencies = np.bincount(weights.indices[: weights.indptr[known]], minlength=weights.shape[1])
+    rarity = 1 + np.log((1 + known) / (1 + frequencies))
     # A word said twice is not twice as telling.
     weights.data = (1 + np.log(weights.data)) * rarity[weights.indices]
     norms = np.sqrt(weights.power(2).sum(axis=1))

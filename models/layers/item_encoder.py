@@ -74,6 +74,24 @@ class ItemTable(Table):
         if not self.folded:
             self.rows.assign(self.rows.numpy() * trained[:, None])
 
+    def relabel(self, items: Array, attributes: Mapping[str, Array], words: Words | None) -> None:
+        """Give some items other attributes and words. One that has no row here adds nothing."""
+
+        def assign(data: keras.Variable, columns: Any, values: Array) -> None:
+            changed = data.numpy()
+            changed[items, columns] = values
+            data.assign(changed)
+
+        ends = [*self.first_rows.values(), self.attribute_rows.shape[0]] if self.first_rows else []
+        for column, (name, first) in enumerate(self.first_rows.items()):
+            if name in attributes:  # The first row is that of padding, which is never trained.
+                rows = first + attributes[name]
+                assign(self.attributes, column, np.where(rows < ends[column + 1], rows, first))
+        if words and self.has_words:
+            known = words.ids < self.word_rows.shape[0]
+            assign(self.words, slice(None), words.ids * known)
+            assign(self.word_weights, slice(None), words.weights * known)
+
     def fold(self) -> None:
         """Add the shared vectors into the items' rows, so that scoring reads one table."""
         if (shared := self.tables[1:]) or self.unit:

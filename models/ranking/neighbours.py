@@ -38,7 +38,10 @@ def find_neighbours(
     weights = np.maximum(lengths, 1) ** -0.5
     weights /= np.average(weights, weights=lengths)
     together = Cooccurrence(users, items, len(brands), steps, weights.astype(np.float32))
-    of_brand = _leaders(brands, sales, count // 2), _leaders(brands, 1.0 * new, count // 4)
+    of_brand = (
+        group_leaders(brands, sales, count // 2),
+        group_leaders(brands, 1.0 * new, count // 4),
+    )
     blocks = []
     for pairs in together.blocks():
         closest = _closest(pairs.near, together.counts, count)
@@ -69,7 +72,7 @@ def _look_up(matrix: sparse.csr_array, columns: Array) -> Array:
     return matrix[rows, columns.ravel()].reshape(columns.shape)
 
 
-def _leaders(groups: Array, appeal: Array, count: int) -> Array:
+def group_leaders(groups: Array, appeal: Array, count: int) -> Array:
     """Return [items, count]: the most appealing items of each item's group, if it has one."""
     order = np.lexsort((-appeal, groups)).astype(np.int32)
     places = np.searchsorted(groups[order], groups)[:, None] + np.arange(count)

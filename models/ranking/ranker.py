@@ -1,10 +1,12 @@
 """The second pass: a small network that corrects r^v for the items of a shortlist."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from keras import ops
 
 from models.ranking.ranker_features import Description
-from models.settings import RankerWeights
+from models.settings import KINDS, RankerWeights
 from models.types import Array, Tensor
 
 
@@ -12,8 +14,8 @@ def correction(
     description: Description, kernels: Description, bias: Tensor, output: Tensor
 ) -> Tensor:
     """Return [B, K]: one hidden layer over each candidate's features and its history's."""
-    of_history = ops.matmul(description.history, kernels.history) + bias
-    hidden = ops.matmul(description.candidates, kernels.candidates) + of_history[:, None]
+    of_history = ops.matmul(description.history[:, None], kernels.history) + bias
+    hidden = ops.matmul(description.candidates, kernels.candidates) + of_history
     return ops.matmul(ops.relu(hidden), output)[..., 0]
 
 
@@ -24,15 +26,32 @@ def kernel_of(weights: RankerWeights, names: list[str]) -> Array:
 
 
 class RankerLayer:
-    """Stored weights, lined up with the columns that `names` lists."""
+    """Stored weights, lined up with the columns that `names` lists.
 
-    def __init__(self, weights: RankerWeights, names: Description) -> None:
-        if unknown := weights.hidden.keys() - {*names.candidates, *names.history}:
+    `by_kind` has the kinds of placement that have weights of their own, with as many units.
+    """
+
+    def __init__(
+        self, weights: RankerWeights, names: Description, by_kind: Mapping[str, RankerWeights] = {}
+    ) -> None:
+        rankers = [by_kind.get(kind, weights) for kind in KINDS]
+        weighed = {name for own in rankers for name in own.hidden}
+        if unknown := weighed - {*names.candidates, *names.history}:
             raise ValueError(f"The ranker weighs {min(unknown)!r}, which is no longer a feature.")
-        self._kernels = Description(*(kernel_of(weights, part) for part in names))
-        self._bias = np.array(weights.bias, np.float32)
-        self._output, self._shift = np.array(weights.output, np.float32)[:, None], weights.shift
+        layers = [
+            (*(kernel_of(own, part) for part in names), [own.bias], np.c_[own.output], [own.shift])
+            for own in rankers
+        ]
+        self._values = [np.array(part, np.float32) for part in zip(*layers, strict=True)]
 
-    def __call__(self, description: Description) -> Tensor:
-        """Return the [B, K] corrections of r^v."""
-        return correction(description, self._kernels, self._bias, self._output) + self._shift
+    def __call__(self, description: Description, kinds: Tensor | None = None) -> Tensor:
+        """Return the [B, K] corrections of r^v, for each row's kind or else for `next`.
+
+        The description may lack the last of the columns.
+        """
+        *kernels, bias, output, shift = (
+            x[KINDS.index("next")] if kinds is None else ops.take(x, kinds, axis=0)
+            for x in self._values
+        )
+        used = (k[..., : x.shape[-1], :] for k, x in zip(kernels, description, strict=True))
+        return correction(description, Description(*used), bias, output) + shift

@@ -4,6 +4,7 @@ Evaluation, batch scoring and the exported signatures all go through `Scorer`.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,25 @@ from keras import ops
 from models.catalogue import Catalogue
 from models.events import Events
 from models.layers.table import constant
+from models.placements.cart import CartTerms, with_cart
+from models.placements.rules import RowRules
 from models.ranking.features import NETWORK_WEIGHTS, Features
 from models.ranking.filters import Filters, exclude, put
 from models.ranking.history import known_history
 from models.ranking.ranker import RankerLayer
 from models.ranking.ranker_features import Description, RankerFeatures
 from models.ranking.sparse import ItemValues
-from models.ranking.top_k import NEVER, largest, pick, ranked, row_numbers, spread, top_k
+from models.ranking.top_k import (
+    NEVER,
+    RESERVED,
+    best_items,
+    largest,
+    pick,
+    ranked,
+    row_numbers,
+    spread,
+    top_k,
+)
 from models.recommender import Recommender
 from models.settings import PADDING, UNKNOWN
 from models.types import Query, Tensor
@@ -30,7 +43,13 @@ SHORTLIST = 150  # The items that the ranker sees, unless more are asked for.
 # Always among them: this many of the latest items, where seen items may be recommended, and for a
 # few of the latest, the nearest by title: as many new ones as others.
 _OWN_ITEMS, _TITLE_SOURCES, _NEAREST_TITLES = 25, 4, 5
-RESERVED = 1000.0  # Added to the sort key of such an item, it outweighs any difference of scores.
+
+
+class Question(NamedTuple):
+    """What a placement asks, beyond the next item."""
+
+    kinds: Tensor  # [B] Indices into `KINDS`.
+    anchors: Tensor  # [B, m] A cart's items, as `read_anchors` returns them.
 
 
 class Encoded(NamedTuple):
@@ -41,6 +60,7 @@ class Encoded(NamedTuple):
     fallback: Tensor  # [B] Whether the history holds no known item, so that popularity answers.
     history: dict[str, Tensor]  # What `known_history` returns.
     bonus: ItemValues | None = None  # The linear terms that depend on the history.
+    question: Question | None = None
 
 
 def below_saturation(logits: Tensor) -> Tensor:
@@ -58,11 +78,16 @@ class Scorer:
         self.model, self.catalogue = model, catalogue
         self.features = catalogue.blend and Features(*catalogue.blend[:2])
         self.weights = NETWORK_WEIGHTS | dict(catalogue.blend.weights if catalogue.blend else {})
+        self.cart = catalogue.blend and CartTerms(catalogue.blend.statistics.companions)
         self.ranker, self._nearest_titles = None, None
         if catalogue.blend and catalogue.blend.ranker:
             statistics, ranker = catalogue.blend.statistics, catalogue.blend.ranker
             self.ranker_features = RankerFeatures(statistics, model)
-            self.ranker = RankerLayer(ranker, self.ranker_features.names)
+            names = self.ranker_features.names
+            self.ranker_names = Description(
+                [*names.candidates, *CartTerms.names], [*names.history, *CartTerms.history_names]
+            )
+            self.ranker = RankerLayer(ranker, self.ranker_names, catalogue.blend.kind_rankers)
             if statistics.content:
                 self._nearest_titles = constant(
                     statistics.content.alike.best(_NEAREST_TITLES), "int64"
@@ -75,9 +100,12 @@ class Scorer:
             self.log_offered = constant(np.log(offered.astype(np.float32)), "float32")
             self.log_popularity = constant(np.log(catalogue.popularity * offered), "float32")
 
-    def encode(self, users: Tensor, history: Mapping[str, Tensor]) -> Encoded:
+    def encode(
+        self, users: Tensor, history: Mapping[str, Tensor], question: Question | None = None
+    ) -> Encoded:
         """Run the model over each history's latest known items, and over no more padding."""
-        model, known = self.model, self.known_history(history)
+        model, seen = self.model, self.catalogue.seen(history)
+        known = self.known_history(with_cart(history, question.anchors) if question else history)
         start = -model.settings.max_length
         rows = {name: known[name][:, start:] for name in ("items", *model.event_fields)}
         items = rows["items"]
@@ -86,8 +114,8 @@ class Scorer:
         rows["intents"] = self.intents_of(items)
         rows["positions"] = ops.maximum(ops.cumsum(ops.cast(items > 0, "int32"), axis=1) - 1, 0)
         rows["slots"] = (row_numbers(items)[:, 0] + 1) * ops.shape(items)[1] - 1
-        seen = self.catalogue.seen(history)
-        return Encoded(model(rows), seen, items[:, -1] == PADDING, dict(known), self._bonus(known))
+        fallback, bonus = items[:, -1] == PADDING, self._bonus(known, question)
+        return Encoded(model(rows), seen, fallback, dict(known), bonus, question)
 
     def known_history(self, history: Mapping[str, Tensor]) -> Events:
         return known_history(history, self.known_items, self.catalogue.ordered)
@@ -122,7 +150,7 @@ class Scorer:
         popular = log_share - ops.log(ops.maximum(-ops.expm1(log_share), 1e-7))  # σ is the share.
         if self.ranker:
             coarse, fine, description = self.describe(encoded, items)
-            fine += self.ranker(description)
+            fine += self.ranker(description, encoded.question and encoded.question.kinds)
         else:
             coarse, fine = self._coarse_logits(encoded, items), self.item_logits(encoded, items)
         fine = ops.where(fallback, popular, below_saturation(fine))
@@ -135,7 +163,13 @@ class Scorer:
         coarse, bonus = self._coarse_logits(encoded, items), encoded.bonus.of(items)[..., 0]
         fine = self.item_logits(encoded._replace(bonus=None), items) + bonus
         history = Events(encoded.history)
-        return coarse, fine, self.ranker_features(history, encoded.query, items, coarse, bonus)
+        description = self.ranker_features(history, encoded.query, items, coarse, bonus)
+        if encoded.question and self.cart:
+            parts = zip(
+                description, self.cart.features(encoded.question.anchors, items), strict=True
+            )
+            description = Description(*(ops.concatenate(pair, axis=-1) for pair in parts))
+        return coarse, fine, description
 
     def log_scores(self, encoded: Encoded) -> Tensor:
         """Return the first pass's [B, items] log scores, with seen items ruled out."""
@@ -147,19 +181,27 @@ class Scorer:
         if not self.ranker:
             return scores
         depth = min(SHORTLIST, self.model.item_count)
-        items = _best(self._with_reserved(encoded, scores), depth)
+        items = best_items(self._with_reserved(encoded, scores), depth)
         # A log score that matters is above −100, and float32 still tells the others apart.
         return put(scores - 100.0, items, self.ranked_log_scores(encoded, items))
 
     def top(
-        self, encoded: Encoded, k: Tensor, filters: Filters | None = None
+        self,
+        encoded: Encoded,
+        k: Tensor,
+        filters: Filters | None = None,
+        rules: RowRules | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return the best items and their scores.
 
         `k` is one number, or one for each row. Every row is as wide as the largest.
+        `rules` need one for each row.
         """
+        depth = ops.minimum(ops.maximum(k, SHORTLIST), self.model.item_count)
+        if rules:
+            keys = self._with_reserved(encoded, self._filtered(self.log_scores(encoded), filters))
+            return ranked(*rules.top(keys, partial(self.ranked_log_scores, encoded), depth, k))
         if self.ranker:
-            depth = ops.minimum(ops.maximum(k, SHORTLIST), self.model.item_count)
             items = self.shortlist(encoded, depth, filters)
             best, columns = ops.top_k(self.ranked_log_scores(encoded, items), ops.max(k))
             return ranked(pick(items, columns), best)
@@ -168,9 +210,7 @@ class Scorer:
 
     def shortlist(self, encoded: Encoded, depth: Tensor, filters: Filters | None = None) -> Tensor:
         """Return the `reserved` items, and the first pass's best up to each row's `depth`."""
-        items = _best(self._with_reserved(encoded, self._keys(encoded, filters)), ops.max(depth))
-        inside = ops.arange(ops.max(depth), dtype="int32") < ops.reshape(depth, (-1, 1))
-        return ops.where(inside, items, PADDING)
+        return best_items(self._with_reserved(encoded, self._keys(encoded, filters)), depth)
 
     def reserved(self, encoded: Encoded) -> Tensor | None:
         """Return the [B, n] items that are in the shortlist if they may be recommended at all."""
@@ -237,16 +277,21 @@ class Scorer:
     def _keys(self, encoded: Encoded, filters: Filters | None) -> Tensor:
         """Return [B, items] sort keys, without the items that are seen or filtered out."""
         keys = self._with_fallback_and_seen(encoded, self.sort_keys(encoded))
+        return self._filtered(keys, filters)
+
+    def _filtered(self, keys: Tensor, filters: Filters | None) -> Tensor:
         if filters is None:
             return keys
         return filters.apply(keys, self.item_intents, self.model.intent_count)
 
-    def _bonus(self, known: Events) -> ItemValues | None:
+    def _bonus(self, known: Events, question: Question | None) -> ItemValues | None:
         if not self.features:
             return None
         parts = self.features.of_neighbours(known)
         if self.catalogue.has_inputs or not self.catalogue.exclude_seen:
             parts.append(self.features.of_repeats(known))
+        if question and self.cart:
+            parts.append(self.cart.bonus(question.anchors))
         return ItemValues(*(ops.concatenate(x, axis=1) for x in zip(*parts, strict=True)))
 
     def _with_fallback_and_seen(self, encoded: Encoded, learned: Tensor) -> Tensor:
@@ -255,12 +300,6 @@ class Scorer:
         popular = ops.broadcast_to(self.log_popularity, (ops.shape(rows)[0], learned.shape[1]))
         scores = ops.scatter_update(learned, rows, popular)
         return exclude(scores, encoded.seen) if self.catalogue.exclude_seen else scores
-
-
-def _best(keys: Tensor, count: Tensor) -> Tensor:
-    """Return the items with the highest keys, and padding in place of those that are ruled out."""
-    best, items = largest(keys, count)
-    return ops.where(best > NEVER, items, PADDING)
 
 
 def log_factor(logits: Tensor) -> Tensor:

@@ -1,18 +1,16 @@
 """Search in a large catalogue: gather a few candidates, then score those exactly."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import keras
 from keras import ops
 from numpy.typing import NDArray
 
 from models.layers.table import constant
+from models.placements.rules import RowRules
 from models.ranking.filters import Filters, among
-from models.ranking.scorer import RESERVED, Encoded, Scorer
-from models.ranking.top_k import NEVER, largest, pick, ranked
+from models.ranking.scorer import Encoded, Scorer
+from models.ranking.top_k import NEVER, RESERVED, for_rows, largest, pick, ranked, take_rows
 from models.types import Tensor
-
-Batch = TypeVar("Batch")
 
 # The most numbers of item vectors that one row may gather: from its cells, and for its bonus.
 MAX_GATHERED, _MAX_FAVOURED = 2**24, 2**20
@@ -30,7 +28,7 @@ class FastSearch:
     """Answers like `Scorer.top`, from the `probes` most promising cells.
 
     Recall is known only for each history's best `depth` items. A row that needs more of them,
-    because of its k or its filters, gets exact search. So does one whose bonus favours more than
+    because of its k, filters or rules, gets exact search. So does one whose bonus favours more than
     `most_favoured` items, since each of them is a candidate. With a ranker, those `depth` items are
     the shortlist.
     """
@@ -75,39 +73,53 @@ class FastSearch:
         return pick(-negated, columns), keys
 
     def top(
-        self, encoded: Encoded, k: Tensor, filters: Filters | None = None
+        self,
+        encoded: Encoded,
+        k: Tensor,
+        filters: Filters | None = None,
+        rules: RowRules | None = None,
     ) -> tuple[Tensor, Tensor]:
         (items, keys), width = self.shortlist(encoded), ops.max(k)
+        keys = ops.where(keys > RESERVED / 2, keys - RESERVED, keys) if self.scorer.ranker else keys
         fallback = encoded.fallback[:, None]
         items = ops.where(fallback, self.popular, items)
         scores = ops.where(fallback, self.popular_scores, self.scorer.to_log_scores(keys))
+        last = scores[:, -1]  # No item outside the shortlist has more.
         if filters is not None:
             scores = ops.where(filters.admit(items, self.scorer.intents_of(items)), scores, NEVER)
+        log_factors = rules.log_factors(items) if rules else 0.0
+        scores += log_factors
         # A ranker needs a choice, so filters may take no more than half of its shortlist.
         needed = ops.maximum(k, self.depth // 2) if self.scorer.ranker else k
-        short = ops.sum(ops.cast(scores > NEVER, "int32"), axis=1) < needed
+        short = _count(scores > NEVER) < needed
+        if rules:  # A boost could lift an item from outside into the list.
+            unbeaten = scores >= (last + rules.highest_log_factor())[:, None]
+            short = ops.logical_or(short, _count(unbeaten) < k)
         if encoded.bonus is not None:
             favoured = ops.count_nonzero(encoded.bonus.items, axis=1)
             short = ops.logical_or(short, favoured > self.most_favoured)
         if self.scorer.ranker:
-            scores = self.scorer.ranked_log_scores(encoded, ops.where(scores > NEVER, items, 0))
+            qualified = ops.where(scores > NEVER, items, 0)
+            scores = self.scorer.ranked_log_scores(encoded, qualified) + log_factors
+        items = ops.pad(items, ((0, 0), (0, width)))
         scores = ops.pad(scores, ((0, 0), (0, width)), constant_values=NEVER)
-        scores, columns = ops.top_k(scores, width)
-        found = ranked(pick(items, ops.minimum(columns, self.depth - 1)), scores)
+        if rules:
+            items, scores = rules.cut(items, scores, k)
+            short = ops.logical_or(short, _count(scores > NEVER) < k)
+        else:
+            scores, columns = ops.top_k(scores, width)
+            items = pick(items, columns)
 
-        def with_exact_rows() -> tuple[Tensor, Tensor]:
-            rows = ops.cast(ops.nonzero(short)[0], "int32")
+        def exact(rows: Tensor) -> tuple[Tensor, Tensor]:
             own_k = ops.take(ops.broadcast_to(k, ops.shape(short)), rows)
-            exact = self.scorer.top(take_rows(encoded, rows), own_k, take_rows(filters, rows))
-            items, scores = (ops.pad(x, ((0, 0), (0, width - ops.max(own_k)))) for x in exact)
-            return (
-                ops.scatter_update(found[0], rows[:, None], items),
-                ops.scatter_update(found[1], rows[:, None], scores),
+            own_rules = rules and rules.of_rows(rows)
+            return self.scorer.top(
+                take_rows(encoded, rows), own_k, take_rows(filters, rows), own_rules
             )
 
-        return ops.cond(ops.any(short), with_exact_rows, lambda: found)
+        items, scores = for_rows(short, exact, ranked(items, scores))
+        return items, scores
 
 
-def take_rows(batch: Batch, rows: Tensor) -> Batch:
-    """Return some rows of every tensor in a structure."""
-    return keras.tree.map_structure(lambda x: x if x is None else ops.take(x, rows, axis=0), batch)
+def _count(flags: Tensor) -> Tensor:
+    return ops.sum(ops.cast(flags, "int32"), axis=1)

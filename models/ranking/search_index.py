@@ -8,7 +8,8 @@ from keras import ops
 
 from models.events import Events
 from models.ranking.scorer import SHORTLIST, Encoded, Scorer
-from models.ranking.search import MAX_GATHERED, Cells, FastSearch, take_rows
+from models.ranking.search import MAX_GATHERED, Cells, FastSearch
+from models.ranking.top_k import take_rows
 from models.settings import PADDING
 from models.types import Array
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from models.content.content import Content
 from models.events import TARGET, Events
 from models.layers.event_encoder import gap_buckets
+from models.placements.baskets import Companions, basket_table, find_companions, visits
 from models.ranking.neighbours import Neighbours, find_neighbours
 from models.types import Array
 
@@ -15,6 +17,7 @@ RECENT_SHARE = 0.1  # Of the events. It is the size of a held-out split, which t
 # The same item again within this time, with nothing in between, is a double click or a row that
 # was delivered twice. In microseconds.
 ECHO_TIME = 60 * 10**6
+TREND_HALF_LIFE = 0.03  # As a share of all events.
 
 
 class Statistics:
@@ -97,7 +100,7 @@ class Statistics:
         opens = (np.diff(self.users) != 0) | (np.diff(steps) != 0) | (steps[1:] == 0)
         return np.cumsum(np.append(False, opens), dtype=np.int32)[: len(steps)]
 
-    @property
+    @cached_property
     def event_ages(self) -> Array:
         """For each event, the share of events that came later: of its own history, if untimed."""
         if self.times.any():
@@ -124,6 +127,31 @@ class Statistics:
     def neighbours(self) -> Neighbours:
         brands = self.attributes["brand"]
         return find_neighbours(self.users, self.items, brands, self.sales, self.new, self.steps)
+
+    @cached_property
+    def has_baskets(self) -> bool:
+        """Whether most targets share their step with another. If not, visits serve as baskets."""
+        sizes = np.bincount(self.steps[self.events["signals"] == TARGET])
+        return bool(2 * sizes[sizes > 1].sum() > sizes.sum())
+
+    @cached_property
+    def basket_table(self) -> sparse.csr_array:
+        baskets = self.steps if self.has_baskets else visits(self.users, self.times)
+        return basket_table(baskets, self.events, self.event_ages, len(self.counts))
+
+    @cached_property
+    def companions(self) -> Companions:
+        return find_companions(self.basket_table)
+
+    @cached_property
+    def trend(self) -> Array:
+        """Each item's share of the targets, faded by age. A user counts once for each item."""
+        targets = np.flatnonzero(self.events["signals"] == TARGET)[::-1]
+        latest = targets[np.unique(self._user_item_pairs()[targets], return_index=True)[1]]
+        weights = 0.5 ** (self.event_ages[latest] / TREND_HALF_LIFE)
+        totals = np.bincount(self.items[latest], weights, len(self.counts))
+        shares = totals + 1e-3 * self.recent_shares  # Items that were only viewed come last.
+        return (shares / shares.sum()).astype(np.float32)
 
     def _user_item_pairs(self) -> Array:
         return self.users.astype(np.int64) * len(self.counts) + self.items

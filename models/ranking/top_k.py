@@ -1,13 +1,19 @@
 """The best k of each row, and the gathers that go with it."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import keras
 from keras import ops
 
 from models.settings import PADDING
 from models.types import Tensor
 
+Batch = TypeVar("Batch")
+
 NEVER = float("-inf")
+RESERVED = 1000.0  # Added to a sort key, it outweighs any difference of scores.
 _MIN_WIDTH_FOR_BLOCKS = 2048  # A shorter row is ranked faster in one piece.
 
 
@@ -15,6 +21,16 @@ def top_k(log_scores: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """Return the best items and their scores. A short list ends in padding, which scores 0."""
     best, items = largest(log_scores, k)
     return ranked(items, best)
+
+
+def best_items(keys: Tensor, depth: Tensor) -> Tensor:
+    """Return the items with the highest keys, as many as `depth` or as each row's `depth`.
+
+    Padding takes the place of the others, and of those that are ruled out.
+    """
+    best, items = largest(keys, ops.max(depth))
+    inside = ops.arange(ops.max(depth), dtype="int32") < ops.reshape(depth, (-1, 1))
+    return ops.where(ops.logical_and(inside, best > NEVER), items, PADDING)
 
 
 def largest(values: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,3 +72,24 @@ def pick(values: Tensor, columns: Tensor) -> Tensor:
 
 def row_numbers(values: Tensor) -> Tensor:
     return ops.arange(ops.shape(values)[0], dtype="int32")[:, None]
+
+
+def take_rows(batch: Batch, rows: Tensor) -> Batch:
+    """Return some rows of every tensor in a structure."""
+    return keras.tree.map_structure(lambda x: x if x is None else ops.take(x, rows, axis=0), batch)
+
+
+def for_rows(
+    chosen: Tensor, answer: Callable[[Tensor], Sequence[Tensor]], others: Sequence[Tensor]
+) -> list[Tensor]:
+    """Return `others` with `answer(rows)` in the [B] `chosen` rows, padded to their widths."""
+
+    def replaced() -> list[Tensor]:
+        rows, parts = ops.cast(ops.nonzero(chosen)[0], "int32"), []
+        for whole, part in zip(others, answer(rows), strict=True):
+            if len(whole.shape) == 2:
+                part = ops.pad(part, ((0, 0), (0, ops.shape(whole)[1] - ops.shape(part)[1])))
+            parts.append(ops.scatter_update(whole, rows[:, None], part))
+        return parts
+
+    return ops.cond(ops.any(chosen), replaced, lambda: list(others))

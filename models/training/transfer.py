@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from models.content.content import Content
 from models.layers.item_encoder import ItemTable
 from models.layers.table import Table
+from models.ranking.statistics import Statistics
 from models.recommender import Recommender
 from models.settings import UNKNOWN
 from models.types import Array
@@ -41,6 +43,26 @@ def carry_over(
         else:
             fresh = earlier[UNKNOWN] if target.of == "users" else target.rows.numpy()
             target.rows.assign(np.where(kept[:, None], rows, fresh))
+
+
+def with_new_items(
+    model: Recommender, today: Statistics, intents: int, content: Content | None
+) -> Recommender:
+    """Return a model that is not folded yet, for a catalogue that has grown at its end.
+
+    Every item with no events is encoded from today's labels. `content` gave the model its words.
+    """
+    config = model.get_config()
+    config["sizes"][1:3] = len(today.counts), intents
+    grown = model.from_config(config)
+    for old, new in zip(model.weights, grown.weights, strict=True):
+        added = [(0, size - had) for size, had in zip(new.shape, old.shape, strict=True)]
+        new.assign(np.pad(old.numpy(), added))
+    items = np.flatnonzero(today.new)
+    words = content.words_of(today.content, items) if content and today.content else None
+    for table in grown.item_tables:
+        table.relabel(items, {name: x[items] for name, x in today.attributes.items()}, words)
+    return grown
 
 
 def _outside_tables(model: Recommender) -> list[Any]:

@@ -1,21 +1,23 @@
-"""Stored histories through the signatures of an export."""
+"""Many users through the signatures of an export."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from models.ranking.scorer import UNKNOWN_LOGIT
 from pipeline.batch.writers import SCHEMA
 from pipeline.data.histories import Histories
-from pipeline.data.requests import FIELDS, Requests
+from pipeline.data.requests import FIELDS, Requests, Slot, named_users
 from preprocessing.arrays import Array
-from preprocessing.dataset import FIRST_INDEX, Dataset
+from preprocessing.dataset import Dataset
 from serving.manifest import read_manifest
-from serving.session import Session
+from serving.session import Arrays, Session
+from serving.versions import STORED_USERS
 
 ROWS_IN_MEMORY = 2**19
 _BATCH_ROWS, _BATCH_EVENTS = 128, 8192  # In one call, so that every thread has work.
@@ -26,39 +28,51 @@ _THREADS = min(8, os.cpu_count() or 1)  # More would only wait for the interpret
 class LoadedExport:
     """A version, asked in the indices of a dataset that it need not have come from."""
 
-    def __init__(self, version: Path, dataset: Dataset, name: str | None = None) -> None:
-        self._manifest = read_manifest(version, name)
-        self._batch_rows = min(_BATCH_ROWS, max(1, self._manifest.limits.rows // _THREADS))
-        self._session, self.dataset = Session(version, parallel=False), dataset
-        self._requests = Requests(self._manifest, dataset)
+    def __init__(self, version: Path, dataset: Dataset | None, name: str | None = None) -> None:
+        self.manifest, self._dataset = read_manifest(version, name), dataset
+        self._batch_rows = min(_BATCH_ROWS, max(1, self.manifest.limits.rows // _THREADS))
+        self._stored = None
+        if self.manifest.stores_histories:
+            self._stored = pq.ParquetFile(version / STORED_USERS).read()
+        self.session = Session(version, parallel=False)
 
-    def recommend_to_all(self, histories: Histories, k: int) -> Iterator[pa.Table]:
-        """Yield tables of recommendations by user, without guests unless all are guests."""
-        named = ~self.dataset.users["anonymous"].to_numpy()[FIRST_INDEX:]
-        everyone, step = (
-            FIRST_INDEX + np.flatnonzero(named | ~named.any()),
-            max(1, ROWS_IN_MEMORY // max(k, 1)),
-        )
-        for start in range(0, len(everyone), step):
-            users = everyone[start : start + step]
-            answer = self.recommend(histories, users, histories.bounds[users, -1], k)
-            items, scores, fallback = (answer[key] for key in ("items", "scores", "fallback"))
-            rows, ranks = np.nonzero(items != "")
-            columns = self.dataset.users["id"].take(users[rows]), ranks + 1, items[rows, ranks]
-            yield pa.table([*columns, scores[rows, ranks], fallback[rows]], schema=SCHEMA)
+    @property
+    def dataset(self) -> Dataset:
+        assert self._dataset
+        return self._dataset
+
+    def recommend_to_all(self, slot: Slot) -> Iterator[pa.Table]:
+        """Yield tables of lists by user: for the version's stored users, or else the dataset's."""
+        step = max(1, ROWS_IN_MEMORY // max(slot.k, 1))
+        if self._stored is not None:
+            for start in range(0, len(self._stored), step):
+                part = self._stored.slice(start, step)
+                yield _as_rows(part["id"], self._by_id(part, slot))
+            return
+        histories, everyone = Histories.load(self.dataset), named_users(self.dataset)
+        for users in np.split(everyone, range(step, len(everyone), step)):
+            answer = self.recommend(histories, users, histories.bounds[users, -1], slot)
+            yield _as_rows(self.dataset.users["id"].take(users), answer)
 
     def recommend(
-        self, histories: Histories, users: Array, ends: Array, k: int
-    ) -> dict[str, Array]:
-        """Return the answers to the users' events before the flat indices `ends`."""
-        user_ids = self.dataset.users["id"].take(users).to_numpy()
+        self, histories: Histories, users: Array, ends: Array, slot: Slot, named: bool = True
+    ) -> Arrays:
+        """Return the answers to the users' events before the flat indices `ends`.
 
-        def ask(rows: Array) -> dict[str, Array]:
+        Unless they are `named`, the version cannot add what it has stored of them.
+        """
+        ids = self.dataset.users["id"].take(users * named).to_numpy()
+        requests = Requests(self.manifest, self.dataset)
+
+        def ask(rows: Array) -> Arrays:
             events = histories.padded(users[rows], ends[rows], FIELDS)
-            return self._session.run(*self._requests(user_ids[rows], events, k))
+            return self.session.run(*requests(ids[rows], events, slot))
 
+        return self.in_batches(ask, ends - histories.bounds[users, 0])
+
+    def in_batches(self, ask: Callable[[Array], Arrays], lengths: Array) -> Arrays:
+        """Return `ask(rows)` for all rows, whose histories have these lengths."""
         # Histories of like length share a batch, so that little padding is encoded.
-        lengths = ends - histories.bounds[users, 0]
         order = np.argsort(lengths, kind="stable")
         with ThreadPoolExecutor(_THREADS) as pool:
             answers = list(pool.map(ask, _batches(order, lengths[order], self._batch_rows)))
@@ -70,8 +84,22 @@ class LoadedExport:
         ids, known = self.dataset.items["id"].take(items).to_numpy(), 0
         for start in range(0, len(ids), _CANDIDATES):
             row = {"user": [""], "history": [[]], "candidates": [ids[start : start + _CANDIDATES]]}
-            known += int(np.sum(self._session.run("score", row)["item_logits"] > UNKNOWN_LOGIT))
+            known += int(np.sum(self.session.run("score", row)["item_logits"] > UNKNOWN_LOGIT))
         return known
+
+    def _by_id(self, users: pa.Table, slot: Slot) -> Arrays:
+        ids = users["id"].to_numpy()
+        return self.in_batches(
+            lambda rows: self.session.run(*slot.call(self.manifest, ids[rows])),
+            users["events"].to_numpy(),
+        )
+
+
+def _as_rows(users: pa.ChunkedArray, answer: Arrays) -> pa.Table:
+    rows, ranks = places = np.nonzero(answer["items"] != "")
+    because = answer["because"][places] if "because" in answer else [""] * len(rows)
+    columns = users.take(rows), ranks + 1, answer["items"][places], answer["scores"][places]
+    return pa.table([*columns, answer["fallback"][rows], because], schema=SCHEMA)
 
 
 def _batches(users: Array, lengths: Array, most: int) -> Iterator[Array]:

@@ -24,8 +24,10 @@ SCHEMA = pa.schema(
         "item": pa.string(),
         "score": pa.float32(),
         "fallback": pa.bool_(),
+        "because": pa.string(),
     }
 )
+_OWN_COLUMNS = SCHEMA.names, SCHEMA.names[:-1]  # Release 0.1.0 wrote no reasons.
 # What a spreadsheet would run as a formula. An id that already has apostrophes before such a
 # character gets one more too, so that a reader can always take exactly one off.
 _FORMULA = r"^('*\s*[=+\-@\t\r])"
@@ -65,11 +67,13 @@ def _holds_recommendations(path: str, suffix: str) -> bool:
     try:
         with storage.open_file(path) as file:
             if suffix == ".parquet":
-                return pq.read_schema(file).equals(SCHEMA)
+                return pq.read_schema(file).names in _OWN_COLUMNS
             line = io.BytesIO(file.read(_LINE_BYTES)).readline()
         if suffix == ".csv":
-            return line.decode().rstrip("\n") == ",".join(f'"{name}"' for name in SCHEMA.names)
-        return not line or list(orjson.loads(line)) == SCHEMA.names
+            return line.decode().rstrip("\n") in (
+                '"{}"'.format('","'.join(n)) for n in _OWN_COLUMNS
+            )
+        return not line or list(orjson.loads(line)) in _OWN_COLUMNS
     except (OSError, TypeError, ValueError):
         return False
 

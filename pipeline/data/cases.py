@@ -1,4 +1,4 @@
-"""What a held-out split asks of a recommender. `choose_cases` is the one way to get cases."""
+"""What a held-out split asks of a recommender. questions.py has the cases of other placements."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from models.events import Events
+from models.settings import Kind
 from pipeline.config import EvaluateSettings
 from pipeline.data.histories import Histories
 from preprocessing.arrays import Array, mix, ranges, runs
@@ -58,13 +59,24 @@ class Cases:
     target_places: Array
     population: int = 0  # The users that these were drawn from.
     bare_share: float = 0.0  # Of the cases, those whose history is given without types and times.
+    kind: Kind = "next"  # Of the placement that is asked.
+    anchors: Array | None = None  # [cases, m]
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, chosen: Array | slice) -> Self:
-        columns = "users", "ends", "firsts", "counts"
+        columns = ["users", "ends", "firsts", "counts"] + ["anchors"] * (self.anchors is not None)
         return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
+
+    def with_targets(self, kept: Array) -> Self:
+        """Return the cases that have one of the `kept` ones among `targets`, with only those."""
+        cases, places = (part[kept] for part in self._target_events())
+        firsts, counts = runs(cases)
+        return replace(self[cases[firsts]], firsts=firsts, counts=counts, target_places=places)
+
+    def without_history(self, chosen: Array) -> Self:
+        return replace(self, ends=np.where(chosen, self.ends - self.lengths, self.ends))
 
     @property
     def as_sets(self) -> bool:
@@ -98,6 +110,10 @@ class Cases:
         """Return the type of each of `targets`."""
         return self.histories.events["types"][self._target_events()[1]]
 
+    def target_prices(self) -> Array:
+        """Return the price of each of `targets`, or 0."""
+        return self.histories.events["prices"][self._target_events()[1]]
+
     def _target_events(self) -> tuple[Array, Array]:
         cases = np.repeat(np.arange(len(self)), self.counts)
         places = self.target_places[ranges(self.firsts, self.counts)]
@@ -129,7 +145,11 @@ def choose_cases(histories: Histories, split: str, limit: CaseLimit, cold: bool 
     """
     cases = _all_cases(histories, split)
     starts, ends = np.searchsorted(histories.positive, [cases.ends - cases.lengths, cases.ends])
-    cases = cases[(starts == ends) == cold]
+    return sample_cases(cases[(starts == ends) == cold], limit)
+
+
+def sample_cases(cases: Cases, limit: CaseLimit) -> Cases:
+    """Return a random sample within the limit, short histories first."""
     random = np.random.default_rng(0)
     users = random.permutation(np.unique(cases.users))
     shuffled = random.permutation(np.flatnonzero(np.isin(cases.users, users[: limit.users])))
@@ -140,11 +160,16 @@ def choose_cases(histories: Histories, split: str, limit: CaseLimit, cold: bool 
     return replace(cases[np.argsort(cases.lengths, kind="stable")], population=len(users))
 
 
+def step_starts(histories: Histories, users: Array, places: Array) -> Array:
+    """Return the flat index at which the step of each of the users' events starts."""
+    starts = runs(histories.events["steps"])[0]
+    own = starts[np.searchsorted(starts, places, side="right") - 1]
+    return np.maximum(own, histories.bounds[users, 0])
+
+
 def _all_cases(histories: Histories, split: str) -> Cases:
     """Return a case for each step that has a target, or under the ratio split for each user."""
     users, events = histories.select(*histories.span(split), only_targets=True)
-    step_starts = runs(histories.events["steps"])[0]
-    ends = step_starts[np.searchsorted(step_starts, events, side="right") - 1]
-    ends = np.maximum(ends, histories.bounds[users, 0])
+    ends = step_starts(histories, users, events)
     firsts, counts = runs(users) if histories.split_method == "ratio" else runs(users, ends)
     return Cases(histories, users[firsts], ends[firsts], firsts, counts, events)

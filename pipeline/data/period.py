@@ -1,5 +1,6 @@
 """The events that a model or baseline may learn from, and the scorer that is built on them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -101,6 +102,7 @@ class Period(Statistics):
             available=self.dataset.items["available"].to_numpy(),
             signals=self.dataset.summary.event_signals,
             ordered=self.ordered,
+            trend=np.where(new, NEW_ITEM_SHARE, self.trend),
         )
 
     def scorer(
@@ -109,16 +111,17 @@ class Period(Statistics):
         exclude_seen: bool,
         blend: Weights | None = None,
         ranker: RankerWeights | None = None,
+        kind_rankers: Mapping[str, RankerWeights] = {},
     ) -> Scorer:
         """Return the model's scorer, with this period's counts blended in if there are weights."""
         catalogue = replace(
             self.catalogue(exclude_seen, new_items=bool(blend)),
-            blend=Blend(self, blend, ranker) if blend else None,
-            learned_items=self._learned_items(model),
+            blend=Blend(self, blend, ranker, kind_rankers) if blend else None,
+            learned_items=self.learned_items(model),
         )
         return Scorer(model, catalogue)
 
-    def _learned_items(self, model: Recommender) -> Array:
+    def learned_items(self, model: Recommender) -> Array:
         """Return which items' vectors say something about them.
 
         An item with no events has only what its intent, brand and words were taught. An intent or a

@@ -13,20 +13,22 @@ class SparseRanker:
     """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores."""
 
     def __init__(self, baseline: Baseline, catalogue: Catalogue) -> None:
-        self._personal, self._catalogue = baseline.personal, catalogue
+        self._personal = baseline.personal
         self._common = np.where(catalogue.recommendable, baseline.common, -np.inf).astype(
             np.float32
         )
         self._best_first = np.argsort(-self._common, kind="stable")
         self._ascending = self._common[self._best_first[::-1]]
 
-    def __call__(self, events: Events, cases: Array, targets: Array, k: int) -> tuple[Array, Array]:
-        """Return the ranks of the targets, and [B, k] best items. `cases` is in ascending order."""
+    def __call__(
+        self, events: Events, left_out: Array, cases: Array, targets: Array, k: int
+    ) -> tuple[Array, Array]:
+        """Return the ranks of the targets, and [B, k] best items, without [B, n] `left_out` ones.
+
+        `cases` is in ascending order.
+        """
         history, size = events["items"], len(self._common)
-        personal, seen = (
-            self._personal(events),
-            bag(np.asarray(self._catalogue.seen(events)), size),
-        )
+        personal, seen = self._personal(events), bag(left_out, size)
         scores, worst = self._common.copy(), np.empty(len(targets))
         top, firsts = (
             np.zeros((len(history), k), np.int32),

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from models.baselines import baselines
 from models.ranking.scorer import Scorer
 from pipeline import terminal
 from pipeline.config import EvaluateSettings
 from pipeline.data.cases import CaseLimit, Cases, choose_cases
 from pipeline.data.period import Period
+from pipeline.evaluation.placements import measure, rank_placements
 from pipeline.evaluation.rankers import baseline_rankers, model_ranker
 from pipeline.evaluation.records import Metrics
 from pipeline.evaluation.significance import compare_slices
@@ -18,7 +20,8 @@ from preprocessing.dataset import SPLITS
 def evaluate_model(scorer: Scorer, period: Period, settings: EvaluateSettings) -> Metrics:
     """Rank the held-out events with the scorer, and with baselines that count the same period."""
     summary, exclude_seen = period.dataset.summary, scorer.catalogue.exclude_seen
-    rankers = {"model": model_ranker(scorer)} | baseline_rankers(period, exclude_seen)
+    counted = baselines(period)
+    rankers = {"model": model_ranker(scorer)} | baseline_rankers(period, exclude_seen, counted)
     limit = CaseLimit.for_evaluation(settings, period.sizes.items)
     logged = sum(period.dataset.items[split].to_numpy() for split in SPLITS) > 0
     coverable = int(np.sum(logged | scorer.catalogue.recommendable))
@@ -34,20 +37,24 @@ def evaluate_model(scorer: Scorer, period: Period, settings: EvaluateSettings) -
     with terminal.progress("Evaluating") as update:
         for number, split in enumerate(("validation", "test")):
             cases = choose_cases(period.histories, split, limit)
-            targets, ranks = cases.targets()[1], {}
+            targets, rankings = cases.targets()[1], {}
             protocol[split] = count_users(cases, split) | {
                 "targets": len(targets),
                 "targets_never_trained": int(np.sum(period.counts[targets] == 0)),
             }
             for done, (name, ranker) in enumerate(rankers.items() if len(cases) else ()):
-                update(number * len(rankers) + done, 2 * len(rankers), f"{name} on {split}")
-                ranking = ranker(cases, cutoffs[-1])
+                update(number * len(rankers) + done, 3 * len(rankers), f"{name} on {split}")
+                rankings[name] = ranking = ranker(cases, cutoffs[-1])
                 results[split][name] = ranking.means(cutoffs) | ranking.coverage(cutoffs, coverable)
-                ranks[name] = ranking.ranks
+            ranks = {name: ranking.ranks for name, ranking in rankings.items()}
             results["slices"][split] = compare_slices(cases, period, ranks) if ranks else {}
             if len(cold := choose_cases(period.histories, split, limit, cold=True)):
                 results["cold_start"][split] = rankers["model"](cold).means(cutoffs)
-    return Metrics(protocol=protocol, **results)
+        update(2, 3, "the other placements")
+        by_kind = {"next": rankings} if rankings else {}
+        by_kind |= rank_placements(scorer, period, counted, settings, cutoffs[-1])
+    placements = {kind: measure(own, cutoffs) for kind, own in by_kind.items()}
+    return Metrics(protocol=protocol, placements=placements, **results)
 
 
 def count_users(cases: Cases, split: str) -> dict[str, int]:

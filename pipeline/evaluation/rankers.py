@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,13 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from models.baselines import baselines
+from models.baselines import Baseline, baselines
+from models.catalogue import Catalogue
+from models.events import TARGET, Events
+from models.placements.placements import Asked, Placements
 from models.ranking.scorer import Scorer
 from models.ranking.top_k import top_k
-from models.settings import PADDING
+from models.settings import KINDS, PADDING
 from pipeline.batch.scoring import LoadedExport
 from pipeline.data.cases import Cases
 from pipeline.data.period import Period
+from pipeline.data.requests import Slot
 from pipeline.evaluation.baseline_ranker import SparseRanker
 from pipeline.evaluation.metrics import per_user, rank_targets
 from preprocessing.arrays import Array
@@ -31,6 +35,13 @@ class Ranking:
     cases: Cases
     ranks: Array  # Of each of their targets.
     top: Array  # [cases, k] The items that it recommends.
+
+    @classmethod
+    def of_lists(cls, cases: Cases, top: Array) -> "Ranking":
+        """A target that is not in its case's list has the rank ∞."""
+        owners, targets = cases.targets()
+        found = top[owners] == targets[:, None]
+        return cls(cases, np.where(found.any(axis=1), found.argmax(axis=1) + 1, np.inf), top)
 
     def per_user(self, cutoffs: Sequence[int] = (10,)) -> dict[str, Array]:
         users = self.cases.users[self.cases.targets()[0]]
@@ -49,24 +60,28 @@ class Ranker(Protocol):
         """Rank the cases' targets, and keep the top `k` items of each case."""
 
 
-def traced(function: Callable[[Any, Any], Any]) -> Callable[[Cases], Any]:
-    """Turn a function of users and histories into a function of cases that is traced once."""
+def traced(function: Callable[[Asked], Any]) -> Callable[..., Any]:
+    """Turn a function of requests into one of cases and a k, which is traced once."""
 
     @functools.cache
     def graph(*fields: tuple[str, np.dtype[Any]]) -> Any:
+        row, rows = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)
         history = {name: tf.TensorSpec([None, None], dtype) for name, dtype in fields}
-        return tf.function(function, [tf.TensorSpec([None], tf.int32), history], autograph=False)
+        return tf.function(function, [Asked(row, row, history, rows, rows, row)], autograph=False)
 
-    def call(cases: Cases) -> Any:
-        history = dict(cases.history())
-        return graph(*((name, x.dtype) for name, x in history.items()))(cases.users, history)
+    def call(cases: Cases, k: int = 0) -> Any:
+        history, none = dict(cases.history()), np.zeros((len(cases), 0), np.int32)
+        kinds, ks = (np.full(len(cases), x, np.int32) for x in (KINDS.index(cases.kind), k))
+        anchors = none if cases.anchors is None else cases.anchors
+        asked = Asked(kinds, cases.users, history, anchors, none, ks)
+        return graph(*((name, x.dtype) for name, x in history.items()))(asked)
 
     return call
 
 
 def model_ranker(scorer: Scorer) -> Ranker:
     items = scorer.model.item_count
-    score = traced(lambda users, history: scorer.served_order(scorer.encode(users, history)))
+    score = traced(lambda asked: scorer.served_order(scorer.encode(asked.users, asked.history)))
 
     def rank(cases: Cases, k: int = 0) -> Ranking:
         ranks, top = [], []
@@ -79,32 +94,60 @@ def model_ranker(scorer: Scorer) -> Ranker:
     return rank
 
 
-def baseline_rankers(period: Period, exclude_seen: bool) -> dict[str, Ranker]:
-    def rank(ranker: SparseRanker, cases: Cases, k: int = 0) -> Ranking:
+def placement_ranker(placements: Placements) -> Ranker:
+    """`placements` has one of each kind, in the order of `KINDS`."""
+    answer, items = traced(lambda asked: placements(asked).items), placements.item_count
+
+    def rank(cases: Cases, k: int = 0) -> Ranking:
+        lists = [answer(block, min(k, items)) for block in cases.blocks(items)]
+        return Ranking.of_lists(cases, np.concatenate(lists))
+
+    return rank
+
+
+def baseline_rankers(
+    period: Period, exclude_seen: bool, chosen: Mapping[str, Baseline] | None = None
+) -> dict[str, Ranker]:
+    """Return a ranker for each of the `chosen` baselines, or for those of the next item."""
+
+    def rank(baseline: Baseline, cases: Cases, k: int = 0) -> Ranking:
+        catalogue = period.catalogue(exclude_seen, baseline.finds_new_items)
+        ranker = SparseRanker(baseline, catalogue)
+
         def rank_block(block: Cases) -> tuple[Array, Array]:
-            return ranker(block.history(["items", "signals", "steps"]), *block.targets(), k)
+            events = block.history(["items", "signals", "steps"])
+            left_out = _left_out(block, events, catalogue)
+            if baseline.reads_anchors or block.kind == "similar":
+                events = Events(items=block.anchors)
+            return ranker(events, left_out, *block.targets(), k)
 
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             parts = pool.map(rank_block, cases.blocks(period.sizes.items))
             return Ranking(cases, *map(np.concatenate, zip(*parts, strict=True)))
 
     return {
-        name: functools.partial(
-            rank, SparseRanker(baseline, period.catalogue(exclude_seen, baseline.finds_new_items))
-        )
-        for name, baseline in baselines(period).items()
+        name: functools.partial(rank, own) for name, own in (chosen or baselines(period)).items()
     }
 
 
-def export_ranker(export: LoadedExport) -> Ranker:
-    """An export gives only its top `k`, so any other target has the rank ∞."""
+def _left_out(cases: Cases, history: Events, catalogue: Catalogue) -> Array:
+    """Return the [B, n] items that the cases' placement does not recommend."""
+    if cases.kind == "discover":
+        return history["items"] * (history["signals"] == TARGET)
+    if cases.kind == "again":  # The baselines for it put the user's own items first.
+        return history["items"][:, :0]
+    seen = np.asarray(catalogue.seen(history))
+    return seen if cases.anchors is None else np.hstack([seen, cases.anchors])
+
+
+def export_ranker(export: LoadedExport, has_learned: bool = False) -> Ranker:
+    """An export that `has_learned` the cases is not told whose they are, if it stores histories."""
+    named = not (has_learned and export.manifest.stores_histories)
 
     def rank(cases: Cases, k: int = 0) -> Ranking:
-        ids = export.recommend(cases.histories, cases.users, cases.ends, k)["items"]
+        ids = export.recommend(cases.histories, cases.users, cases.ends, Slot(k), named)["items"]
         top = pc.index_in(pa.array(ids.ravel(), pa.string()), export.dataset.items["id"])
         top = top.fill_null(PADDING).to_numpy().reshape(ids.shape)
-        owners, targets = cases.targets()
-        found = top[owners] == targets[:, None]
-        return Ranking(cases, np.where(found.any(axis=1), found.argmax(axis=1) + 1, np.inf), top)
+        return Ranking.of_lists(cases, top)
 
     return rank

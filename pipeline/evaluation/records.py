@@ -27,6 +27,14 @@ class Comparison(Record):
     best_baseline: str | None
 
 
+class PlacementMetrics(Record):
+    """One kind of placement on the test cases of its own question."""
+
+    cases: int
+    means: dict[str, Means]  # By the ranker's name.
+    comparison: Comparison
+
+
 class Metrics(VersionedRecord):
     KIND = "metrics"
     REMEDY = "Delete it, and run `nextitem evaluate` again."
@@ -36,5 +44,6 @@ class Metrics(VersionedRecord):
     test: dict[str, Means]
     cold_start: dict[str, Means]  # By split.
     slices: dict[str, dict[str, Comparison]]  # By split, and then by the slice's name.
+    placements: dict[str, PlacementMetrics] = Field(default_factory=dict)  # By kind.
     weights: dict[str, str | None] = Field(default_factory=dict)
     training: TrainingLog | None = None

@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.config import PublishSettings
 from pipeline.evaluation.records import Comparison
 from pipeline.release.verdict import Check
 from preprocessing.arrays import Array
-from preprocessing.dataset import Dataset
+from preprocessing.dataset import UNKNOWN, Dataset
 from serving.manifest import DataSize
 
 
@@ -49,6 +50,26 @@ def data_checks(
         f"{gained:.1%}. The bounds are {bounds.max_items_lost:.0%} (publish.max_items_lost) and "
         f"{bounds.max_items_gained:.0%} (publish.max_items_gained).",
     )
+
+
+def refresh_checks(trained: pa.Table, today: pa.Table, bounds: PublishSettings) -> Iterator[Check]:
+    """Compare today's items with a dataset's, which are their first rows, by what sold lately."""
+    today, bound = today.slice(0, len(trained)), bounds.max_sales_lost
+    # The test split has the newest events. Older ones count a little, in case it has none.
+    sales = trained["test"].to_numpy() + 1e-3 * trained["train"].to_numpy()
+    sales *= trained["available"].to_numpy()
+    was, now = trained["intent"].to_numpy(), today["intent"].to_numpy()
+    for name, affected, text, advice in (
+        ("stock", ~today["available"].to_numpy(), "unavailable or not listed", "Check the file."),
+        ("intents", (was > UNKNOWN) & (was != now), "in another category", "Train again."),
+    ):
+        share = sales[affected].sum() / max(sales.sum(), 1e-9)
+        yield check(
+            name,
+            share <= bound,
+            f"Items with {share:.1%} of the latest sales are now {text}. That may be "
+            f"{bound:.0%} (publish.max_sales_lost). {advice}",
+        )
 
 
 def clock_check(last_time: int, bounds: PublishSettings) -> Check:

@@ -63,7 +63,8 @@ class Gate:
 
     def check_export(self, version: Path) -> Check:
         assert self.comparison
-        exported = self._ndcg(export_ranker(LoadedExport(version, self._job.dataset))).mean()
+        export = LoadedExport(version, self._job.dataset)
+        exported = self._ndcg(export_ranker(export, has_learned=True)).mean()
         return checks.export_check(exported, self.comparison.ndcg["model"].mean, self._bounds)
 
     def _check_data(self, live: LoadedExport, manifest: Manifest) -> Iterator[Check]:

@@ -17,6 +17,7 @@ from pipeline.config import Config, Values, flatten, read_values
 from pipeline.files import PathLike, explaining_storage, read_json, write_json, write_text
 from pipeline.runs.mirror import Mirror
 from preprocessing import storage
+from preprocessing.dataset import Dataset
 from preprocessing.errors import InputError
 from serving.errors import ServingError
 
@@ -46,6 +47,7 @@ class RunFolder:
         self.checkpoint = self._own / "checkpoint.npz"
         self.trials = self._own / "trials.log"
         self.start = self._own / "start"  # The model that a warm start begins with.
+        self.catalogues = self._own / "catalogues"  # What `refresh` read, by its digest.
         tops = {
             p.name for p in vars(self).values() if isinstance(p, Path) and p.parent == self.path
         }
@@ -105,6 +107,11 @@ class RunFolder:
 
     def remember(self, name: str, value: Any) -> None:
         write_json(self._own / f"{name}.json", value)
+
+    def todays(self, dataset: Dataset) -> Dataset:
+        """Return the dataset with the catalogue of its last `refresh`, if there was one."""
+        name = self.recall("catalogue")
+        return dataset.with_catalogue(self.catalogues / name) if name else dataset
 
     def given_values(self) -> Values:
         """Return the settings that the user chose, on the command line or by editing the file.

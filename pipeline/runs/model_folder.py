@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from models.settings import ModelSettings, RankerWeights
 from pipeline.files import write_text
@@ -48,6 +49,7 @@ class TrainingRecord(VersionedRecord):
     exclude_seen: bool
     blend: dict[str, float] | None  # Weights, by the name of their feature.
     ranker: RankerWeights | None = None
+    kind_rankers: dict[str, RankerWeights] = Field(default_factory=dict)  # By kind of placement.
     counts_baskets: bool = True  # Whether its pairs were counted by basket, and not by position.
     settings: ModelSettings
     trained_through: dict[str, str | None]  # For each set of weights, its last event's time.

@@ -18,19 +18,28 @@ from preprocessing.errors import InputError
 
 if TYPE_CHECKING:
     from models.ranking.scorer import Scorer
+    from models.recommender import Recommender
     from pipeline.data.period import Period
 
 Overrides = Mapping[str, Any] | None
 
 
 class Prepared:
-    """`given` holds the settings that the user chose. `key` is a digest of the model's inputs."""
+    """`given` holds the settings that the user chose. `key` is a digest of the model's inputs.
 
-    def __init__(self, folder: RunFolder, settings: Overrides = None) -> None:
+    `todays` is the dataset with the catalogue that an export takes.
+    """
+
+    def __init__(
+        self, folder: RunFolder, settings: Overrides = None, keep_placements: bool = True
+    ) -> None:
         overrides = flatten(settings or {})
         build_config(overrides)
         self.folder, self.dataset = folder, Dataset(folder.dataset)
-        self.given = given = folder.given_values() | overrides
+        self.todays = folder.todays(self.dataset)
+        stored = folder.given_values().items()
+        kept = {k: v for k, v in stored if keep_placements or not k.startswith("placements.")}
+        self.given = given = kept | overrides
         prepared = folder.recall("dataset-settings") or {}
         for key, value in flatten(build_config(given).section(*DATASET_SECTIONS)).items():
             if key in given and value != prepared.get(key):
@@ -98,9 +107,30 @@ class Prepared:
 
     def scorer(self, name: str) -> "Scorer":
         """Return the stored "evaluated" or "refitted" model, as it would be served."""
-        record, model = self.trained(), weights.load(self.folder.model, name).fold()
-        period = self.period(name) if record.counts_baskets else self.period(name).without_baskets()
-        return period.scorer(model, record.exclude_seen, record.blend, record.ranker)
+        return self._scorer(weights.load(self.folder.model, name).fold(), self.period(name))
+
+    def todays_scorer(self) -> "Scorer":
+        return self._scorer(*self.todays_model())
+
+    def todays_model(self) -> tuple["Recommender", "Period"]:
+        """Return the newest network, folded, and its period, both over today's catalogue."""
+        name = self.trained().newest
+        model, period = weights.load(self.folder.model, name), self.period(name)
+        if self.todays.catalogue_digest:
+            from models.training.transfer import with_new_items
+            from pipeline.data.period import Period
+
+            period = Period(self.todays, period.histories, period.splits[-1])
+            # A model's words are those that its training period knew.
+            content = self.period("evaluated").content if model.settings.titles else None
+            model = with_new_items(model, period, period.sizes.intents, content)
+        return model.fold(), period
+
+    def _scorer(self, model: "Recommender", period: "Period") -> "Scorer":
+        record = self.trained()
+        period = period if record.counts_baskets else period.without_baskets()
+        scoring = record.blend, record.ranker, record.kind_rankers
+        return period.scorer(model, record.exclude_seen, *scoring)
 
     def write_config(self) -> None:
         self.folder.write_config(self.config, self.given)

@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import optimize, special
 
+from models.events import Events
+from models.placements.placements import Asked
 from models.ranking.features import NETWORK_WEIGHTS, Features, Weights
 from models.ranking.scorer import Scorer
 from models.ranking.top_k import NEVER, top_k
@@ -93,8 +95,8 @@ def shortlist(scorer: Scorer, features: Features, cases: Cases, new: Array) -> S
     model = scorer.model
 
     @traced
-    def describe(users: tf.Tensor, history: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        encoded = scorer.encode(users, history)
+    def describe(asked: Asked) -> list[tf.Tensor]:
+        encoded = scorer.encode(asked.users, asked.history)
         scores = scorer.log_scores(encoded)
         groups = zip(
             (tf.where(new, NEVER, 0.0), tf.where(new, 0.0, NEVER)), CANDIDATES, strict=True
@@ -105,7 +107,7 @@ def shortlist(scorer: Scorer, features: Features, cases: Cases, new: Array) -> S
         intent_logits = tf.zeros_like(item_logits)
         if model.has_intent_head:
             intent_logits = model.intent_logits(encoded.query, scorer.intents_of(items))
-        columns = item_logits[..., None], features(scorer.known_history(history), items)
+        columns = item_logits[..., None], features(Events(encoded.history), items)
         return [items, intent_logits, tf.concat(columns, axis=2)]
 
     parts = []

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 from scipy import special
 
+from models.placements.placements import Asked, pose
 from models.ranking.ranker import RankerLayer, correction, kernel_of
 from models.ranking.ranker_features import Description
 from models.ranking.scorer import SHORTLIST, Scorer
@@ -54,21 +55,21 @@ class Examples(NamedTuple):
 
 
 def fit_ranker(
-    scorer: Scorer, cases: Cases, earlier: RankerWeights | None = None
+    describe: "Describer", cases: Cases, earlier: RankerWeights | None = None
 ) -> RankerWeights | None:
     """Return the ranker, or None if the linear terms should serve alone.
 
     Args:
-        scorer: The network and the linear terms, with the ranker `UNTRAINED`.
+        describe: What turns cases into examples.
         cases: From validation.
-        earlier: A warm start's ranker. Training goes on from it. With too few cases it is kept.
+        earlier: A ranker from which training goes on. With too few cases it is kept.
     """
-    names = scorer.ranker_features.names
+    names = describe.names
     if earlier:  # A type of event, or the titles, may have left the log.
         known = {*names.candidates, *names.history}
         hidden = {name: row for name, row in earlier.hidden.items() if name in known}
         earlier = earlier.model_copy(update={"hidden": hidden})
-    if len(cases) < MIN_CASES or len((examples := describe(scorer, cases)).users) < MIN_CASES:
+    if len(cases) < MIN_CASES or len((examples := describe(cases)).users) < MIN_CASES:
         return earlier
     if earlier:  # It has seen none of these cases, so any of them can judge it.
         earlier = _better(None, earlier, examples.sample(), names)
@@ -83,18 +84,35 @@ def fit_ranker(
     return best.model_copy(update={"shift": best.shift + TYPICAL_BEST_LOGIT - typical})
 
 
-def describe(scorer: Scorer, cases: Cases) -> Examples:
-    """Return the features of each case's shortlist, as serving would compute them."""
-    offered = np.flatnonzero(scorer.catalogue.recommendable).astype(np.int32)
+class Describer:
+    """Gives the features of each case's shortlist, as serving would compute them.
 
-    @traced
-    def shortlist(users: tf.Tensor, history: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        encoded = scorer.encode(users, history)
-        items = scorer.shortlist(encoded, min(SHORTLIST, len(offered)))
-        shape, seed = (tf.shape(users)[0], OUTSIDERS), (users[0], 0)
+    `scorer` has the network and the linear terms, with the ranker `UNTRAINED`.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.names, self._scorer = scorer.ranker_names, scorer
+        self._offered = np.flatnonzero(scorer.catalogue.recommendable).astype(np.int32)
+        self._describe = traced(self._shortlist)
+
+    def __call__(self, cases: Cases) -> Examples:
+        parts, case_counts = [], np.bincount(cases.users)
+        for block in cases.blocks(self._scorer.model.item_count):
+            items, *described = map(np.asarray, self._describe(block))
+            hits = hits_among(items, block)
+            targets = hits / (block.counts * case_counts[block.users])[:, None]
+            found = hits.any(axis=1)
+            parts.append([x[found] for x in (*described, targets.astype(np.float32), block.users)])
+        return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _shortlist(self, asked: Asked) -> list[tf.Tensor]:
+        scorer, offered = self._scorer, self._offered
+        encoded, filters = pose(scorer, asked.placements, asked)
+        items = scorer.shortlist(encoded, min(SHORTLIST, len(offered)), filters)
+        shape, seed = (tf.shape(items)[0], OUTSIDERS), (asked.users[0], 0)
         places = tf.random.stateless_uniform(shape, seed, 0, len(offered), "int32")
         drawn = tf.gather(offered, places)
-        taken = tf.concat([items, encoded.seen], axis=1)
+        taken = tf.concat([items, encoded.seen, filters.exclude], axis=1)
         drawn *= tf.cast(tf.reduce_all(drawn[..., None] != taken[:, None], axis=2), "int32")
         items = tf.concat([items, drawn], axis=1) * tf.cast(~encoded.fallback[:, None], "int32")
         coarse, fine, description = scorer.describe(encoded, items)
@@ -105,15 +123,6 @@ def describe(scorer: Scorer, cases: Cases) -> Examples:
             tf.where(items > 0, tf.math.log_sigmoid(coarse), _PADDING_TERM),
             tf.where(items > 0, fine, 0.0),
         ]
-
-    parts, case_counts = [], np.bincount(cases.users)
-    for block in cases.blocks(scorer.model.item_count):
-        items, *described = map(np.asarray, shortlist(block))
-        hits = hits_among(items, block)
-        targets = hits / (block.counts * case_counts[block.users])[:, None]
-        found = hits.any(axis=1)
-        parts.append([x[found] for x in (*described, targets.astype(np.float32), block.users)])
-    return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class TrainableRanker(keras.Model):

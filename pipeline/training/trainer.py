@@ -3,7 +3,6 @@
 import functools
 import gc
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,21 @@ import keras
 import tensorflow as tf
 
 from models.recommender import Recommender, create_model
-from models.settings import ModelSettings, RankerWeights
+from models.settings import ModelSettings
 from models.training.optimizer import RowwiseAdam
 from pipeline import terminal
 from pipeline.config import Config
-from pipeline.data.cases import CaseLimit, Cases, choose_cases
+from pipeline.data.cases import CaseLimit, choose_cases
 from pipeline.data.histories import Histories
 from pipeline.data.period import Period
 from pipeline.evaluation.rankers import model_ranker
 from pipeline.evaluation.records import METRIC
 from pipeline.runs.model_folder import TrainingLog, TrainingRecord, read_record
 from pipeline.training import devices
-from pipeline.training.batches import BARE_SHARE, Batches
-from pipeline.training.blend import fit_blend
+from pipeline.training.batches import Batches
 from pipeline.training.callbacks import TrainingMonitor, Validation
 from pipeline.training.checkpoints import Checkpoint
-from pipeline.training.ranker import UNTRAINED, fit_ranker
+from pipeline.training.scoring import Scoring, fit_scoring
 from pipeline.training.warm_start import WarmStart
 from preprocessing.arrays import Array
 from preprocessing.dataset import Dataset
@@ -97,23 +95,6 @@ def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callba
         gc.collect()  # Stops the input's threads now: they call Python, which they cannot at exit.
 
 
-def fit_scoring(
-    network: Recommender, period: Period, exclude_seen: bool, earlier: TrainingRecord | None = None
-) -> tuple[dict[str, float], RankerWeights | None]:
-    """Fit the linear terms of a folded network, and then its ranker, on validation cases."""
-
-    def cases(limit: CaseLimit) -> Cases:
-        return replace(choose_cases(period.histories, "validation", limit), bare_share=BARE_SHARE)
-
-    blend, ranker = (earlier.blend, earlier.ranker) if earlier else (None, None)
-    items = period.sizes.items
-    blend = fit_blend(network, period, exclude_seen, cases(CaseLimit.for_training(items)), blend)
-    if not network.settings.ranker:
-        return blend, None
-    scorer = period.scorer(network, exclude_seen, blend, UNTRAINED)
-    return blend, fit_ranker(scorer, cases(CaseLimit.for_ranker(items)), ranker)
-
-
 class Training:
     """One run, which resumes from `checkpoint` if that was written for the same `key`.
 
@@ -163,20 +144,19 @@ class Training:
         )
         if self.settings.refit:
             weights["refitted"], through["refitted"] = self._refit(seen), seen.last_time
-        blend, ranker = None, None
+        scoring = Scoring()
         if model.settings.blend:
             network, earlier = (
                 self.folded(state.best_weights),
                 self.warm.record if self.warm else None,
             )
-            blend, ranker = fit_scoring(network, period, self.exclude_seen, earlier)
+            scoring = fit_scoring(network, period, self.exclude_seen, earlier)
         files = {name: f"{name}-{self.key[:8]}.keras" for name in weights}
         record = TrainingRecord(
             key=self.key,
             files=files | {"ids": f"ids-{self.key[:8]}.parquet"},
             exclude_seen=self.exclude_seen,
-            blend=blend,
-            ranker=ranker,
+            **scoring._asdict(),
             settings=ModelSettings(**model.settings.model_dump()),
             trained_through=through,
             seen_through=seen.last_time,

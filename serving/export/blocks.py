@@ -4,9 +4,11 @@ The sizes here are upper estimates. benchmarks/inference/memory.py measures what
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from models.placements.baskets import MAX_COMPANIONS
 from models.ranking.ranker_features import OWN_EVENTS
 from models.ranking.scorer import Scorer
 from models.recommender import Recommender
@@ -20,18 +22,20 @@ _NUMBERS_TO_DESCRIBE = 1500  # A candidate's features, the ranker's layer, and i
 
 def in_blocks(
     function: Callable[..., Sequence[Tensor]],
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Any],
     dtypes: Sequence[tf.DType],
     numbers_per_row: Tensor,
     answer_width: Tensor = 0,
 ) -> list[Tensor]:
     """Return `function(*inputs)`, worked out for as many rows at a time as fit in a block.
 
-    `dtypes` are those of its outputs, whose shapes may differ between blocks only in their rows.
-    The whole request and its lists of `answer_width` ids are held too, and leave less for a block.
+    `inputs` may be nested. `dtypes` are those of its outputs, whose shapes may differ between
+    blocks only in their rows. The whole request and its lists of `answer_width` ids are held too,
+    and leave less for a block.
     """
-    row_count = tf.shape(inputs[0])[0]
-    ids = tf.cast(sum(map(tf.size, inputs)) + row_count * answer_width, "float32")
+    tensors = tf.nest.flatten(inputs)
+    row_count = tf.shape(tensors[0])[0]
+    ids = tf.cast(sum(map(tf.size, tensors)) + row_count * answer_width, "float32")
     room = tf.maximum(BLOCK_NUMBERS - _NUMBERS_PER_ID * ids, BLOCK_NUMBERS / 4)
     size = tf.cast(tf.maximum(room / tf.cast(numbers_per_row, "float32"), 1), "int32")
     count = tf.maximum((row_count + size - 1) // size, 1)
@@ -39,7 +43,7 @@ def in_blocks(
 
     def answer_block(block: Tensor, parts: list[tf.TensorArray]) -> tuple[Tensor, list[Tensor]]:
         rows = slice(block * size, (block + 1) * size)
-        outputs = function(*(tensor[rows] for tensor in inputs))
+        outputs = function(*tf.nest.map_structure(lambda tensor: tensor[rows], inputs))
         shapes[:] = [output.shape for output in outputs]
         return block + 1, [part.write(block, x) for part, x in zip(parts, outputs, strict=True)]
 
@@ -68,16 +72,22 @@ def in_column_blocks(
     return [tf.transpose(x) for x in in_blocks(transposed, [tf.transpose(matrix)], dtypes, numbers)]
 
 
-def numbers_to_encode(model: Recommender, history: Tensor, *lists: Tensor) -> Tensor:
-    """Return how many numbers one row holds while its history and other [B, n] lists are read."""
+def numbers_to_encode(model: Recommender, length: Tensor, other_ids: Tensor = 0) -> Tensor:
+    """Return how many numbers one row holds while its history and its other ids are read."""
     settings = model.settings
-    widths = [tf.cast(tf.shape(ids)[1], "float32") for ids in (history, *lists)]
     if settings.name == "caser":  # The patches under its filters of every height.
         network = (settings.max_length + 2) ** 3 / 6 * settings.width
     else:  # The states of a layer, and its attention.
-        length = tf.minimum(widths[0] + 1, settings.max_length)
-        network = length * (16 * settings.width + 6 * settings.heads * length)
-    return network + _NUMBERS_PER_ID * tf.add_n(widths)
+        read = tf.cast(tf.minimum(length + 1, settings.max_length), "float32")
+        network = read * (16 * settings.width + 6 * settings.heads * read)
+    return network + _NUMBERS_PER_ID * tf.cast(length + other_ids, "float32")
+
+
+def numbers_for_anchors(count: Tensor, candidates: Tensor) -> Tensor:
+    """Return how many numbers one row holds for its anchors' companions, and for their reasons."""
+    return tf.cast(count * MAX_COMPANIONS, "float32") * tf.cast(
+        2 * candidates + _NUMBERS_PER_ID, "float32"
+    )
 
 
 def numbers_to_rank(count: int) -> int:
@@ -90,8 +100,8 @@ def numbers_per_vector(model: Recommender) -> int:
     return _COPIES * model.output_items.rows.shape[1] + _NUMBERS_PER_ID
 
 
-def numbers_per_candidate(scorer: Scorer, history: Tensor) -> Tensor:
+def numbers_per_candidate(scorer: Scorer, length: Tensor) -> Tensor:
     """Return how many numbers one chosen item holds until it has its final score."""
-    compared = 2 * tf.minimum(tf.shape(history)[1], OWN_EVENTS) if scorer.ranker else 0
+    compared = 2 * tf.minimum(length, OWN_EVENTS) if scorer.ranker else 0
     described = _NUMBERS_TO_DESCRIBE if scorer.features else 0
     return tf.cast(numbers_per_vector(scorer.model) + described + compared, "float32")

@@ -1,6 +1,7 @@
 """A request's types and times, as the fields of its events."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,14 @@ from serving.export.vocabularies import Vocabulary
 _MAX_SECONDS = 10**11  # A later time is in milliseconds, or nonsense.
 
 
+class RequestEvents(NamedTuple):
+    """Arrays of one shape. A type or a time of 0 is unknown."""
+
+    items: Tensor
+    types: Tensor  # Indices from 1, in the order of the signals.
+    seconds: Tensor
+
+
 class EventInputs:
     """`signals` has what each type of event means, by its name, in the order of the indices."""
 
@@ -22,19 +31,22 @@ class EventInputs:
         unknown = INPUT_ONLY if INPUT_ONLY in signals.values() else TARGET
         self._signals = np.array([unknown, *signals.values()], np.int32)
 
-    def __call__(self, items: Tensor, types: Tensor, times: Tensor) -> dict[str, Tensor]:
-        """Return [B, n] fields. Negative events become padding, and impossible times unknown."""
+    def read(self, items: Tensor, types: Tensor, times: Tensor) -> RequestEvents:
+        """Return a request's [B, n] events. Impossible times become unknown."""
         indices = tf.maximum(self.types.indices(tf.strings.lower(types, "utf-8")) - UNKNOWN, 0)
-        indices, times = (
-            _as_wide_as(items, x, name) for x, name in ((indices, "types"), (times, "times"))
+        seconds = times * tf.cast((times > 0) & (times < _MAX_SECONDS), tf.int64)
+        return RequestEvents(
+            items, _as_wide_as(items, indices, "types"), _as_wide_as(items, seconds, "times")
         )
-        signals = tf.gather(self._signals, indices)
-        possible = (times > 0) & (times < _MAX_SECONDS)
+
+    def fields(self, events: RequestEvents) -> dict[str, Tensor]:
+        """Return the history that the scorer reads. Negative events become padding."""
+        signals = tf.gather(self._signals, events.types)
         return {
-            "items": tf.where(signals == NEGATIVE, PADDING, items),
-            "types": indices,
+            "items": tf.where(signals == NEGATIVE, PADDING, events.items),
+            "types": events.types,
             "signals": signals,
-            "times": times * tf.cast(possible, tf.int64) * 10**6,
+            "times": events.seconds * 10**6,
         }
 
 

@@ -4,6 +4,8 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from models.catalogue import Catalogue
@@ -11,18 +13,17 @@ from models.events import Events
 from models.ranking.scorer import Scorer
 from models.ranking.search_index import choose_search
 from models.recommender import Recommender
-from models.settings import PADDING
+from models.settings import KINDS, PADDING
 from serving import versions
 from serving.errors import ServingError
-from serving.export.signatures import INPUTS, Signatures
+from serving.export.signatures import INPUTS, Signatures, Site
 from serving.export.verification import Request, verify
 from serving.export.vocabularies import Vocabularies
 from serving.manifest import Limits, Manifest, write_manifest
-from serving.settings import MAX_IDS, MIN_ITEMS_FOR_FAST_SEARCH, MODEL_NAME, NEXT, ExportSettings
+from serving.settings import MAX_IDS, MIN_ITEMS_FOR_FAST_SEARCH, ExportSettings
 from serving.warmup import write_warmup
 
-_CHECKED_ROWS, _CHECKED_WIDTH, _RANDOM_ITEMS = 4, 256, 20
-_NAME_LENGTH = 8  # Of the model's key, as in the names of its files.
+_CHECKED_ROWS, _CHECKED_WIDTH, _RANDOM_ITEMS = len(KINDS), 256, 20
 
 
 def export_model(
@@ -33,6 +34,7 @@ def export_model(
     *,
     run_facts: dict[str, Any],
     sample: tuple[NDArray[Any], NDArray[Any]],
+    site: Site = Site(),  # noqa: B008
 ) -> str:
     """Write the next version under `base_path`, and return its folder.
 
@@ -44,13 +46,13 @@ def export_model(
         run_facts: The fields of the `Manifest` that describe the run.
         sample: Users [B] and their items [B, n], as indices. A few check the export, and none is
             stored. The fast search needs 1,000 or more, drawn at random, to be tuned and measured.
+        site: The placements, and any users' histories that the version is to hold.
     """
     model, catalogue = scorer.model.fold(), scorer.catalogue
     _check_arguments(model, catalogue, vocabularies)
     users, histories = (np.asarray(indices, np.int32) for indices in sample)
     if not model.reads_users:  # Then the export knows nothing of them.
         vocabularies, users = vocabularies._replace(users=["", ""]), np.zeros_like(users)
-    name = run_facts.get("model_key", MODEL_NAME)[:_NAME_LENGTH]
     large = catalogue.recommendable.sum() >= MIN_ITEMS_FOR_FAST_SEARCH
     with versions.staging(base_path) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are using a softmax")  # Over one item of history.
@@ -59,15 +61,18 @@ def export_model(
             fast, report = choose_search(
                 scorer, users, Events(items=histories), settings.k, settings.min_recall
             )
-        signatures = Signatures(scorer, fast or scorer, vocabularies, settings, name)
+        signatures = Signatures(scorer, fast or scorer, vocabularies, settings, site)
         signatures.save(str(folder))
         limits = Limits(k=settings.max_k, rows=signatures.max_rows, ids=MAX_IDS)
-        write_manifest(
-            folder, Manifest(**run_facts, search=report, limits=limits, placements=[NEXT])
-        )
+        facts = {"search": report, "limits": limits, "name": site.name}
+        facts |= {"placements": [*site.placements], "stores_histories": bool(site.histories)}
+        write_manifest(folder, Manifest(**run_facts, **facts))
+        if site.histories:
+            users_table = pa.table({"id": site.histories.users, "events": site.histories.lengths})
+            pq.write_table(users_table, folder / versions.STORED_USERS, compression="zstd")
         # The warm-up file stays in the version, so its visitors are made up.
-        made_up = _random_items(catalogue, _CHECKED_ROWS)
-        nobody = np.full(_CHECKED_ROWS, PADDING)
+        made_up = _random_items(catalogue, len(KINDS))
+        nobody = np.full(len(KINDS), PADDING)
         write_warmup(folder, _requests(vocabularies, nobody, made_up, made_up, settings.k))
         users, histories = users[:_CHECKED_ROWS], histories[:_CHECKED_ROWS, -_CHECKED_WIDTH:]
         candidates = _random_items(catalogue, len(users))
@@ -107,10 +112,10 @@ def _requests(
     inputs: dict[str, Any] = {
         "user": [vocabularies.users[index] for index in users],
         "history": [[vocabularies.items[index] for index in row] for row in histories],
-        "name": [NEXT] * len(users),
+        "name": [KINDS[row % len(KINDS)] for row in range(len(users))],
         "types": [[""] * len(row) for row in histories],
         "times": [list(range(1, len(row) + 1)) for row in histories],
-        "anchors": [[""]] * len(users),
+        "anchors": [row[-2:] for row in items],
         "candidates": items,
         "item": [row[0] for row in items],
         "k": [k] * len(users),

@@ -1,22 +1,24 @@
 """The six signatures: raw ids around the one scoring function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from models.placements.cart import MAX_ANCHORS
+from models.placements.placements import PLAIN, Asked, Placements
 from models.ranking.filters import Filters
-from models.ranking.reasons import reasons
 from models.ranking.scorer import SHORTLIST, Encoded, Scorer
 from models.ranking.search import FastSearch
-from models.settings import PADDING, UNKNOWN
+from models.settings import PADDING, UNKNOWN, Placement
 from models.types import Tensor
 from serving.export import blocks
-from serving.export.event_inputs import EventInputs
+from serving.export.event_inputs import EventInputs, RequestEvents
 from serving.export.similar import SimilarItems
+from serving.export.stored_histories import StoredHistories, UserEvents
 from serving.export.vocabularies import Vocabularies, Vocabulary
-from serving.settings import MAX_IDS, MODEL_NAME, NEXT, ExportSettings, max_rows
+from serving.settings import MAX_IDS, MODEL_NAME, PLAIN_NEXT, ExportSettings, max_rows
 
 Outputs = dict[str, Tensor]
 
@@ -35,6 +37,14 @@ INPUTS: dict[str, dict[str, Any]] = {
 }
 
 
+class Site(NamedTuple):
+    """What the `placement` signature serves, beside the model."""
+
+    name: str = MODEL_NAME  # Its output `model`.
+    placements: Mapping[str, Placement] = PLAIN
+    histories: UserEvents | None = None
+
+
 class Signatures:
     """Each public method is the signature of the same name. docs/serving.md describes them."""
 
@@ -44,9 +54,9 @@ class Signatures:
         search: Scorer | FastSearch,
         vocabularies: Vocabularies,
         settings: ExportSettings,
-        model_name: str = MODEL_NAME,
+        site: Site = Site(),  # noqa: B008
     ) -> None:
-        self._model_name, self._events = model_name, EventInputs(scorer.catalogue.signals)
+        self._model_name, self._events = site.name, EventInputs(scorer.catalogue.signals)
         model, catalogue = scorer.model, scorer.catalogue
         self._scorer, self._search, self._settings = scorer, search, settings
         gathered = search.gathered if isinstance(search, FastSearch) else 0
@@ -55,9 +65,14 @@ class Signatures:
         self._users = Vocabulary("users", vocabularies.users)
         self._items = Vocabulary("items", vocabularies.items)
         self._intents = Vocabulary("intents", vocabularies.intents)
+        placements = {**site.placements, PLAIN_NEXT: Placement("next")}
+        self._placements = Placements(scorer, search, [*placements.values()])
+        self._names = Vocabulary("placements", ["", "", *placements])
+        self._stored = site.histories and StoredHistories(site.histories)
         self.vocabularies = [self._users, self._items, self._intents, self._events.types]
+        self.vocabularies += [self._names, *([self._stored.users] if self._stored else [])]
         self._similar = SimilarItems(model, catalogue)
-        # Traced once for all the signatures that give no field of an event but its item.
+        # Traced once for all the signatures but `placement`.
         self._encode = tf.function(scorer.encode, autograph=False)
         # Any row of the fast search may need exact search too, once its candidates are scored.
         self._numbers_to_rank = max(
@@ -70,14 +85,13 @@ class Signatures:
         def best(encoded: Encoded) -> Sequence[Tensor]:
             return *self._search.top(encoded, k), encoded.fallback
 
-        items, scores, fallback = self._answer(
-            best, (*_RANKED, tf.bool), user, self._bare(history), width=k
-        )
+        items, scores, fallback = self._answer(best, (*_RANKED, tf.bool), user, history, width=k)
         return {"items": self._items.ids(items), "scores": scores, "fallback": fallback}
 
     def score(self, user: Tensor, history: Tensor, candidates: Tensor) -> Outputs:
         model, dtypes = self._scorer.model, (tf.float32, tf.float32)
-        numbers = blocks.numbers_per_candidate(self._scorer, history)
+        length = tf.shape(history)[1]
+        numbers = blocks.numbers_per_candidate(self._scorer, length)
 
         def logits(users: Tensor, history: Tensor, items: Tensor) -> Sequence[Tensor]:
             of_items = partial(self._scorer.logits, self._encode(users, {"items": history}))
@@ -85,7 +99,7 @@ class Signatures:
 
         inputs = [self._users.indices(user), *map(self._items.indices, (history, candidates))]
         coarse, fine = blocks.in_blocks(
-            logits, inputs, dtypes, blocks.numbers_to_encode(model, history)
+            logits, inputs, dtypes, blocks.numbers_to_encode(model, length)
         )
         scores = tf.exp(tf.math.log_sigmoid(coarse) + tf.math.log_sigmoid(fine))
         return {"scores": scores, "intent_logits": coarse, "item_logits": fine}
@@ -111,7 +125,7 @@ class Signatures:
             self._intents.indices(allow_intents),
         )
         items, scores, fallback = self._answer(
-            best, (*_RANKED, tf.bool), user, self._bare(history), k, *filters, width=width
+            best, (*_RANKED, tf.bool), user, history, k, *filters, width=width
         )
         return {
             "items": self._items.ids(items),
@@ -137,7 +151,7 @@ class Signatures:
         def best(encoded: Encoded, k: Tensor) -> Sequence[Tensor]:
             return _cut(*self._scorer.top_intents(encoded, tf.reduce_max(k)), k, width)
 
-        intents, scores = self._answer(best, _RANKED, user, self._bare(history), k, width=width)
+        intents, scores = self._answer(best, _RANKED, user, history, k, width=width)
         return {"intents": self._intents.ids(intents), "scores": scores}
 
     def placement(
@@ -151,18 +165,32 @@ class Signatures:
         k: Tensor,
         exclude: Tensor,
     ) -> Outputs:
-        known = name == NEXT
+        numbers, stored = self._names.indices(name) - (UNKNOWN + 1), self._stored
+        known = numbers >= 0
         k, width = self._clamp(k, self._item_count)
 
-        def best(encoded: Encoded, k: Tensor, exclude: Tensor) -> Sequence[Tensor]:
-            found = self._search.top(encoded, k, Filters(exclude, exclude[:, :0], exclude[:, :0]))
-            items, scores = _cut(*found, k, width)
-            return items, scores, reasons(self._scorer, encoded, items), encoded.fallback
+        def answer(asked: Asked, owners: Tensor, sent: RequestEvents) -> Sequence[Tensor]:
+            events = stored.before(owners, sent) if stored else sent
+            found = self._placements(asked._replace(history=self._events.fields(events)))
+            items, scores = _cut(found.items, found.scores, asked.k, width)
+            return items, scores, _cut(found.because, scores, asked.k, width)[0], found.fallback
 
-        events = self._events(self._items.indices(history), types, times)
-        inputs = user, events, tf.where(known, k, 0), self._items.indices(exclude)
-        dtypes = *_RANKED, tf.int32, tf.bool
-        items, scores, because, fallback = self._answer(best, dtypes, *inputs, width=width)
+        sent = self._events.read(self._items.indices(history), types, times)
+        users, anchors, exclude = (
+            self._users.indices(user),
+            *map(self._items.indices, (anchors, exclude)),
+        )
+        asked = Asked(tf.maximum(numbers, 0), users, {}, anchors, exclude, tf.where(known, k, 0))
+        owners = stored.users.indices(user) if stored else users
+        length = tf.shape(history)[1] + (tf.cast(stored.longest(owners), tf.int32) if stored else 0)
+        cart = tf.minimum(tf.shape(anchors)[1], MAX_ANCHORS)
+        # Each field of the history is held, and its items twice more as filters.
+        others = 5 * length + tf.shape(anchors)[1] + tf.shape(exclude)[1]
+        per_row = self._numbers_per_row(length + cart, others, width)
+        per_row += blocks.numbers_for_anchors(cart, tf.maximum(width, SHORTLIST))
+        items, scores, because, fallback = blocks.in_blocks(
+            answer, (asked, owners, sent), (*_RANKED, tf.int32, tf.bool), per_row, width
+        )
         return {
             "items": self._items.ids(items),
             "scores": scores,
@@ -191,34 +219,35 @@ class Signatures:
             **{key: tf.TensorSpec(*spec, name=key) for key, spec in INPUTS[name].items()}
         )
 
-    def _bare(self, history: Tensor) -> dict[str, Tensor]:
-        return {"items": self._items.indices(history)}
-
     def _answer(
         self,
         rank: Callable[..., Sequence[Tensor]],
         dtypes: Sequence[tf.DType],
         user: Tensor,
-        events: dict[str, Tensor],
+        history: Tensor,
         *others: Tensor,
         width: Tensor,
     ) -> list[Tensor]:
         """Return `rank(encoded, *others)`, which may score every item, in blocks of rows."""
 
-        def encode_and_rank(users: Tensor, *columns: Tensor) -> Sequence[Tensor]:
-            encoded = self._encode(users, dict(zip(events, columns, strict=False)))
-            return rank(encoded, *columns[len(events) :])
+        def encode_and_rank(users: Tensor, items: Tensor, *others: Tensor) -> Sequence[Tensor]:
+            return rank(self._encode(users, {"items": items}), *others)
 
-        scorer, history = self._scorer, events["items"]
-        lists = [x for x in (*events.values(), *others) if x.shape.rank == 2]
-        numbers = blocks.numbers_to_encode(scorer.model, *lists) + self._numbers_to_rank
-        listed = tf.cast(tf.maximum(width, SHORTLIST), "float32")
-        numbers += listed * blocks.numbers_per_candidate(scorer, history)
-        if isinstance(self._search, FastSearch):  # It also gathers the user's own items.
-            own = tf.minimum(tf.shape(history)[1], self._search.most_favoured)
-            numbers += tf.cast(own * blocks.numbers_per_vector(scorer.model), "float32")
-        inputs = [self._users.indices(user), *events.values(), *others]
+        listed = sum(tf.shape(x)[1] for x in others if x.shape.rank == 2)
+        numbers = self._numbers_per_row(tf.shape(history)[1], listed, width)
+        inputs = [self._users.indices(user), self._items.indices(history), *others]
         return blocks.in_blocks(encode_and_rank, inputs, dtypes, numbers, width)
+
+    def _numbers_per_row(self, length: Tensor, other_ids: Tensor, width: Tensor) -> Tensor:
+        """Return what one row holds, given the lengths of its history, other lists and answer."""
+        scorer = self._scorer
+        numbers = blocks.numbers_to_encode(scorer.model, length, other_ids) + self._numbers_to_rank
+        listed = tf.cast(tf.maximum(width, SHORTLIST), "float32")
+        numbers += listed * blocks.numbers_per_candidate(scorer, length)
+        if isinstance(self._search, FastSearch):  # It also gathers the user's own items.
+            own = tf.minimum(length, self._search.most_favoured)
+            numbers += tf.cast(own * blocks.numbers_per_vector(scorer.model), "float32")
+        return numbers
 
     def _clamp(self, k: Tensor, available: int) -> tuple[Tensor, Tensor]:
         """Return each row's k, and the largest, which is the width of the answer."""
