@@ -23,7 +23,7 @@ def measure(run: str) -> dict[str, float]:
     from pipeline.data.cases import CaseLimit, choose_cases
     from pipeline.data.period import Period
     from pipeline.evaluation.rankers import Ranker, model_ranker
-    from pipeline.training.trainer import fit_scoring
+    from pipeline.training.scoring import fit_scoring
 
     job = Prepared(RunFolder(run))
     record, period = job.trained(), job.period("evaluated")

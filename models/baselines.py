@@ -10,7 +10,6 @@ from models.events import Events
 from models.ranking.cooccurrence import DECAY, REACH, Cooccurrence, strongest
 from models.ranking.neighbours import group_leaders
 from models.ranking.statistics import Statistics
-from models.settings import UNKNOWN
 from models.types import Array
 
 # The co-occurrence baseline keeps about this many pairs (256 MB), shared out by the items' counts.
@@ -62,11 +61,14 @@ def placement_baselines(statistics: Statistics) -> dict[str, Baseline]:
     def cosines(cart: Events) -> sparse.csr_array:
         return bag(cart["items"], size) @ by_item @ baskets
 
-    found = {"basket_cosine": Baseline(tie_break, cosines, reads_anchors=True)}
-    if (intents := statistics.attributes["intent"]).max() > UNKNOWN:
-        leaders = bag(group_leaders(intents, shares, INTENT_LEADERS), size)
-        found["same_intent"] = Baseline(shares, lambda page: _faded(page, size) @ leaders)
-    return found
+    def of_intent(page: Events) -> sparse.csr_array:
+        return bag(leaders[page["items"][:, 0]], size)
+
+    leaders = group_leaders(statistics.attributes["intent"], shares, INTENT_LEADERS)
+    return {
+        "basket_cosine": Baseline(tie_break, cosines, reads_anchors=True),
+        "same_intent": Baseline(shares, of_intent, reads_anchors=True),
+    }
 
 
 def _strongest_pairs(together: Cooccurrence) -> sparse.csr_array:

@@ -1,6 +1,7 @@
 """Recommendations from an exported version, for one history, for every user, or of one item."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -92,7 +93,10 @@ def recommend(
             dataset = version.histories(", give --history, or set export.store_histories")
             call = Requests(version.manifest, dataset)([user], _events_of(dataset, user), slot)
             shown = list(call[1]["history"][0])
-        answer = {key: rows[0] for key, rows in _open(version.path).run(*call).items()}
+        answer = {
+            key: rows[0]
+            for key, rows in _open(version.path, version.manifest.graph_sha256).run(*call).items()
+        }
         found = answer["items"] != ""
         answer.setdefault("because", np.full(len(found), ""))
         result = {key: answer[key][found].tolist() for key in ("items", "scores", "because")}
@@ -189,7 +193,9 @@ def _in_service(folder: RunFolder) -> tuple[BasePath, int]:
     return base, number
 
 
-def _open(version: Path) -> Session:
+@functools.lru_cache(maxsize=1)
+def _open(version: Path, graph_sha256: str) -> Session:
+    """Loading takes seconds, so the last version stays loaded for the next call."""
     with silenced():
         load_library()
     return Session(version, parallel=False)

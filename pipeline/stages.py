@@ -106,12 +106,10 @@ def train(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
                 name = job.config.model.name
                 named = job.dataset.summary.intents or "model.name" in job.given or job.start
                 terminal.say(f"Model: {name}{'' if named else ', as items have no intent'}.")
-                load_tensorflow()
+                period = job.period("evaluated")
                 from pipeline.training.trainer import Training
 
-                training = Training(
-                    job.dataset, job.config, folder.checkpoint, job.key, folder.start
-                )
+                training = Training(period, job.config, folder.checkpoint, job.key, folder.start)
                 record, weights = training.run(folder.logs / f"{name}-{job.key[:8]}")
                 if chief:
                     model_folder.save(folder.model, record, training.copy, weights, job.dataset)
@@ -210,11 +208,11 @@ def tune(directory: PathLike, settings: Overrides = None, *, minutes: float = 60
     with open_folder(directory) as folder:
         job = Prepared(folder, settings)
         with folder.writing(folder.tuned):
-            load_tensorflow()
+            period = job.period("evaluated")
             from pipeline.training.tuning import search
 
             name = digest(job.dataset.summary.digest, job.given)
-            study = search(job.dataset, job.given, folder.trials, name, 60 * minutes)
+            study = search(period, job.given, folder.trials, name, 60 * minutes)
             if not (done := [trial for trial in study.trials if trial.state.name == "COMPLETE"]):
                 raise InputError(
                     "No trial ended in time. Allow more --minutes, or fewer train.epochs."

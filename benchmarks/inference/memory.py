@@ -110,7 +110,7 @@ def largest_inputs(shop: Shop, rows: int, width: int) -> dict[str, Any]:
     lists |= {"exclude": ids(shop.items), "allow_intents": ids(shop.intents)}
     lists |= {"types": items, "times": np.ones(items.shape, np.int64), "anchors": items}
     return lists | {
-        "name": ["next"] * rows,
+        "name": ["cart"] * rows,
         "user": ["2"] * rows,
         "item": items[:, 0],
         "k": [1000] * rows,

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.data.requests import Slot
 from pipeline.recommend import recommend_all
 from pipeline.runtime import load_tensorflow
 from preprocessing.dataset import FIRST_INDEX, Dataset
@@ -41,13 +42,12 @@ class Run:
     def __init__(self, path: str) -> None:
         load_tensorflow()
         from pipeline.batch.scoring import LoadedExport
-        from pipeline.data.histories import Histories
 
         self.path, self.dataset = path, Dataset(Path(path, "dataset"))
         self.version = newest_version(Path(path, "export"))
         self.manifest, self.session = read_manifest(self.version), Session(self.version)
         self.export = LoadedExport(self.version, self.dataset)  # As `recommend_all` has it.
-        self.histories = Histories.load(self.dataset)
+        self.histories = self.export.histories
         self.users = self.dataset.users["id"].to_pylist()[FIRST_INDEX:]
 
     def requests(self, count: int) -> list[dict[str, list]]:
@@ -65,7 +65,7 @@ class Run:
 
     def time_round(self, requests: list[dict[str, list]]) -> dict[str, float]:
         calls = [partial(self.session.run, "serving_default", request) for request in requests]
-        tables = self.export.recommend_to_all(self.histories, 10)
+        tables = self.export.recommend_to_all(Slot(10))
         with tempfile.TemporaryDirectory() as folder:
             return {
                 "one_user": statistics.median(map(seconds, calls)),
@@ -90,7 +90,7 @@ def main(events: str, peer_python: str, paths: list[str]) -> None:
         ask(runs[0].users[:300])
         for run in runs:
             run.session.run("serving_default", requests[0])
-            list(run.export.recommend_to_all(run.histories, 10))
+            list(run.export.recommend_to_all(Slot(10)))
         for _ in range(ROUNDS):
             one_user = statistics.median(ask(request["user"]) for request in requests[:40])
             rounds["RecTools"].append({"one_user": one_user, "all_users": ask(runs[0].users)})

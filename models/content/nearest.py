@@ -46,11 +46,14 @@ def nearest(vectors: Vectors, among: Array, count: int) -> tuple[Array, Array]:
     # A positive float's bits order as it does, so one integer holds a cosine and, below it, the
     # merit that names the neighbour and settles ties. The spare column is for the item itself.
     best = np.zeros((len(hashes), count + 1), np.int64)
-    for items, candidates in _tiles(vectors, among, hashes, count):
+    # Of items with equal vectors, only the first is compared.
+    distinct, firsts, copies = np.unique(hashes, return_index=True, return_inverse=True)
+    for items, candidates in _tiles(vectors, np.sort(firsts[distinct != 0]), among, hashes, count):
         cosines = _cosines(vectors[items], vectors[candidates])
         scores = np.left_shift(cosines.view(np.int32), 32, dtype=np.int64, order="C")
         scores |= merits[candidates]
         best[items] = _merge(best[items], scores)
+    best = best[firsts[copies]]
     unrelated, itself = best < 2**32, best % 2**32 == merits[:, None]
     best[unrelated | itself] = 0
     best = np.sort(best, axis=1)[:, :0:-1]
@@ -87,11 +90,12 @@ def _merge(best: Array, scores: Array) -> Array:
     return np.sort(both, axis=1)[:, -count:]
 
 
-def _tiles(vectors: Vectors, among: Array, hashes: Array, count: int) -> Iterator[Group]:
-    """Yield a few items at a time, and candidates to compare them with."""
-    present = np.flatnonzero(hashes)
+def _tiles(
+    vectors: Vectors, present: Array, among: Array, hashes: Array, count: int
+) -> Iterator[Group]:
+    """Yield a few of the `present` items at a time, and candidates to compare them with."""
     exact = len(present) * len(among) <= MAX_PAIRS or len(among) <= ROUNDS * _STEP
-    groups = [(present, among)] if exact else _windows(vectors, among, hashes, count + 1)
+    groups = [(present, among)] if exact else _windows(vectors, present, among, hashes, count + 1)
     for items, candidates in groups:
         yield from product(_cut(items, _TILE[0]), _cut(candidates, _TILE[1]))
 
@@ -116,14 +120,15 @@ def _sparse_cosines(queries: sparse.csr_array, candidates: sparse.csr_array) -> 
     return (sparse.csr_array(cells, (candidates.shape[0], len(table))) @ table).T
 
 
-def _windows(vectors: Vectors, among: Array, hashes: Array, margin: int) -> Iterator[Group]:
+def _windows(
+    vectors: Vectors, present: Array, among: Array, hashes: Array, margin: int
+) -> Iterator[Group]:
     """Yield groups of items, each with the candidates around it in one of the sorted orders.
 
     Windows overlap by `margin`, so that an item at an edge still meets all the copies of itself.
     """
     dense = isinstance(vectors, np.ndarray)
     words, weights = _centres_as_words(vectors, among) if dense else main_words(vectors, _WORDS)
-    present = np.flatnonzero(hashes)
     for seed in range(ROUNDS):
         keys = _sort_keys(words, weights, hashes, np.random.default_rng(seed))
         candidates = among[np.argsort(keys[among], stable=True)]

@@ -127,7 +127,7 @@ class RowRules:
         caps = ops.take(tables.caps, self._numbers, axis=0)
         for column, table in enumerate(tables.groups):
             count = tables.group_counts[column]
-            groups = ops.cast(ops.take(table, chosen), "int32")
+            groups = ops.where(chosen != PADDING, ops.cast(ops.take(table, chosen), "int32"), 0)
             places = ops.ravel(groups + row_numbers(groups) * count)
             sizes = ops.segment_sum(ops.ravel(ops.cast(groups > 0, "int32")), places, rows * count)
             full = ops.reshape(sizes, (rows, count)) >= caps[:, column, None]

@@ -17,7 +17,7 @@ RECENT_SHARE = 0.1  # Of the events. It is the size of a held-out split, which t
 # The same item again within this time, with nothing in between, is a double click or a row that
 # was delivered twice. In microseconds.
 ECHO_TIME = 60 * 10**6
-TREND_HALF_LIFE = 0.03  # As a share of all events.
+TREND_HALF_LIFE = 0.12  # As a share of all events. With less, one short burst fills the list.
 
 
 class Statistics:

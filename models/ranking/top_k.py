@@ -85,11 +85,14 @@ def for_rows(
     """Return `others` with `answer(rows)` in the [B] `chosen` rows, padded to their widths."""
 
     def replaced() -> list[Tensor]:
-        rows, parts = ops.cast(ops.nonzero(chosen)[0], "int32"), []
+        count, parts = ops.shape(chosen)[0], []
+        rows = ops.cast(ops.nonzero(chosen)[0], "int32")
+        places = count - 1 + ops.cumsum(ops.cast(chosen, "int32"))
+        places = ops.where(chosen, places, ops.arange(count, dtype="int32"))
         for whole, part in zip(others, answer(rows), strict=True):
             if len(whole.shape) == 2:
                 part = ops.pad(part, ((0, 0), (0, ops.shape(whole)[1] - ops.shape(part)[1])))
-            parts.append(ops.scatter_update(whole, rows[:, None], part))
+            parts.append(ops.take(ops.concatenate([whole, part]), places, axis=0))
         return parts
 
     return ops.cond(ops.any(chosen), replaced, lambda: list(others))

@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from pipeline.batch.scoring import LoadedExport
 from pipeline.batch.writers import SCHEMA
-from pipeline.data.histories import Histories
 from pipeline.data.requests import FIELDS, Requests, named_users
 from preprocessing.arrays import Array
 from preprocessing.errors import InputError
@@ -23,7 +22,7 @@ def find_audience(export: LoadedExport, item: str, k: int) -> pa.Table:
     if not export.session.run("score", alone)["scores"].any():
         raise InputError(f"The export cannot recommend {item!r}: it is unknown or unavailable.")
     dataset, users = export.dataset, named_users(export.dataset)
-    histories, requests = Histories.load(dataset), Requests(export.manifest, dataset)
+    histories, requests = export.histories, Requests(export.manifest, dataset)
     ids = dataset.users["id"].take(users).to_numpy()
 
     def ask(rows: Array) -> Arrays:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,10 @@ class LoadedExport:
         assert self._dataset
         return self._dataset
 
+    @cached_property
+    def histories(self) -> Histories:
+        return Histories.load(self.dataset)
+
     def recommend_to_all(self, slot: Slot) -> Iterator[pa.Table]:
         """Yield tables of lists by user: for the version's stored users, or else the dataset's."""
         step = max(1, ROWS_IN_MEMORY // max(slot.k, 1))
@@ -49,7 +54,7 @@ class LoadedExport:
                 part = self._stored.slice(start, step)
                 yield _as_rows(part["id"], self._by_id(part, slot))
             return
-        histories, everyone = Histories.load(self.dataset), named_users(self.dataset)
+        histories, everyone = self.histories, named_users(self.dataset)
         for users in np.split(everyone, range(step, len(everyone), step)):
             answer = self.recommend(histories, users, histories.bounds[users, -1], slot)
             yield _as_rows(self.dataset.users["id"].take(users), answer)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from models.placements.baskets import visits
-from models.settings import PADDING, Kind
+from models.settings import Kind
 from pipeline.data.cases import CaseLimit, Cases, choose_cases, sample_cases, step_starts
 from pipeline.data.period import Period
-from preprocessing.arrays import Array, ranges, runs
+from preprocessing.arrays import ranges, runs
 
 ANCHORS_TESTED = 3  # Of a basket's items. It gives one fewer than it has, if that is less.
 # A ranker learns from carts of these sizes, several from each basket, and some from guests.
@@ -20,11 +20,12 @@ def kind_cases(period: Period, kind: Kind, split: str, limit: CaseLimit) -> Case
     """Return the cases on which a kind is tested. docs/placements.md states each question."""
     if kind == "cart":
         return _carts(_baskets(period, split, limit), [ANCHORS_TESTED])
+    if kind == "similar":
+        pages = _carts(_baskets(period, split, limit), [1])
+        return replace(pages.without_history(np.ones(len(pages), bool)), kind=kind)
     cases = choose_cases(period.histories, split, limit, cold=kind == "trending")
     if kind in ("discover", "again"):
         cases = cases.with_targets(cases.repeats() == (kind == "again"))
-    elif kind == "similar":
-        cases = _after_one_item(cases)
     return replace(cases, kind=kind)
 
 
@@ -69,13 +70,3 @@ def _carts(baskets: Cases, sizes: Sequence[int]) -> Cases:
     anchors[owners[in_cart], turns[in_cart]] = events["items"][places[in_cart]]
     firsts, counts = baskets.counts.cumsum() - baskets.counts + given, baskets.counts - given
     return replace(baskets, firsts=firsts, counts=counts, target_places=places, anchors=anchors)
-
-
-def _after_one_item(cases: Cases) -> Cases:
-    """Give each case its last event's item as an anchor, and nothing else."""
-    places, histories = cases.ends - 1, cases.histories
-    anchors: Array = histories.events["items"][places] * histories.counted(places, cases.lengths)
-    owners, targets = cases.targets()
-    others = (targets != anchors[owners]) & (anchors[owners] != PADDING)
-    cases = replace(cases, anchors=anchors[:, None]).with_targets(others)
-    return cases.without_history(np.ones(len(cases), bool))

@@ -16,12 +16,12 @@ from pipeline.evaluation.rankers import Ranking, baseline_rankers, placement_ran
 from pipeline.evaluation.records import METRIC, PlacementMetrics
 from pipeline.evaluation.significance import summarise
 
-MAX_CASES = 3000  # For each kind but `next`, which has those of the main evaluation.
-_RIVALS: dict[Kind, tuple[str, ...]] = {
+MAX_CASES = 2000  # For each kind but `next`, which has those of the main evaluation.
+RIVALS: dict[Kind, tuple[str, ...]] = {
     "discover": ("popular", "recently_popular", "cooccurrence", "title_neighbours"),
     "again": ("own_frequent", "own_latest"),
     "cart": ("recently_popular", "basket_cosine", "own_frequent"),
-    "similar": ("recently_popular", "title_neighbours", "same_intent"),
+    "similar": ("title_neighbours", "same_intent"),
     "trending": ("popular", "recently_popular"),
 }
 Rankings = dict[str, Ranking]  # By the ranker's name.
@@ -42,9 +42,9 @@ def rank_placements(
     limit = CaseLimit(min(most, settings.max_users), most)
     found: dict[str, Rankings] = {}
     for kind in KINDS:
-        if kind in _RIVALS and len(cases := kind_cases(period, kind, "test", limit)):
+        if kind in RIVALS and len(cases := kind_cases(period, kind, "test", limit)):
             found[kind] = {"model": model(cases, k)}
-            found[kind] |= {name: rivals[name](cases) for name in _RIVALS[kind] if name in rivals}
+            found[kind] |= {name: rivals[name](cases) for name in RIVALS[kind] if name in rivals}
     return found
 
 

@@ -19,6 +19,8 @@ from serving.settings import PlacementSettings
 
 # The catalogue's own names for these columns work too.
 _ROLES = {"id": "catalogue_item", "title": "title", "intent": "intent", "brand": "brand"}
+# Files are out of a query's reach already. These would read other rows, or the engine's state.
+_FORBIDDEN = ("SUBQUERY", "WINDOW", "STAR", "current_setting")
 
 
 def rule_columns(dataset: Dataset, logged_prices: Array | None) -> pa.Table:
@@ -67,18 +69,22 @@ def _item_rules(key: str, settings: PlacementSettings, columns: pa.Table) -> Ite
 def _matches(key: str, condition: str, columns: pa.Table) -> Array:
     """Return for which items a condition is true. A missing value makes it false."""
     subject = f"{key} is {condition!r}"
+    nodes: list[dict[str, Any]] = []
     try:
         # As the parser prints it back, it is one expression and nothing else.
         select = f"SELECT ({duckdb.SQLExpression(condition)}) FROM rows"
         tree = query("SELECT json_serialize_sql(?::VARCHAR)", columns, select)[0][0].as_py()
-        for node in _nodes(json.loads(tree)):
-            if node.get("class") in ("SUBQUERY", "WINDOW", "STAR"):
-                raise InputError(f"{subject}. It may only compare each item's own columns.")
-            if node.get("class") == "COLUMN_REF":
-                _column(subject, node["column_names"][0], columns)
+        nodes += _nodes(json.loads(tree))
+        if any(
+            node.get(field) in _FORBIDDEN for node in nodes for field in ("class", "function_name")
+        ):
+            raise InputError(f"{subject}. It may only read each item's own columns.")
         results = query(select, columns)[0]
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
+        for name in (node["column_names"][0] for node in nodes if "column_names" in node):
+            if f'"{name}"' in reason:
+                _column(subject, name, columns)
         raise InputError(f"{subject}, which is no valid SQL condition. {reason}") from None
     if results.type != pa.bool_() or len(results) != len(columns):
         raise InputError(f"{subject}, which is not true or false for each item. Compare a column.")

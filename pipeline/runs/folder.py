@@ -52,6 +52,7 @@ class RunFolder:
             p.name for p in vars(self).values() if isinstance(p, Path) and p.parent == self.path
         }
         self.mirror = Mirror(url, self.path, tops) if url else None
+        self._counted: dict[str, dict[str, Any]] = {}
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -107,6 +108,11 @@ class RunFolder:
 
     def remember(self, name: str, value: Any) -> None:
         write_json(self._own / f"{name}.json", value)
+
+    def counted(self, digest: str) -> dict[str, Any]:
+        """Return a place in memory for what is counted from the dataset with this digest."""
+        self._counted = {digest: self._counted.get(digest, {})}
+        return self._counted[digest]
 
     def todays(self, dataset: Dataset) -> Dataset:
         """Return the dataset with the catalogue of its last `refresh`, if there was one."""

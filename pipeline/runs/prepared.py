@@ -51,7 +51,8 @@ class Prepared:
         self.config = resolve(values, self.dataset)
         self.config = self._stored_config(values) or self.config
         self.key = self._key(self.config)
-        self._periods: dict[str, Period] = {}
+        # The stages of one command share their counts.
+        self._periods: dict[str, Period] = folder.counted(self.dataset.summary.digest)
 
     def _stored_config(self, values: Values) -> Config | None:
         """Return the settings of the folder's model or checkpoint, if `values` still ask for it.

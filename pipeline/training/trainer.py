@@ -15,7 +15,6 @@ from models.training.optimizer import RowwiseAdam
 from pipeline import terminal
 from pipeline.config import Config
 from pipeline.data.cases import CaseLimit, choose_cases
-from pipeline.data.histories import Histories
 from pipeline.data.period import Period
 from pipeline.evaluation.rankers import model_ranker
 from pipeline.evaluation.records import METRIC
@@ -27,7 +26,6 @@ from pipeline.training.checkpoints import Checkpoint
 from pipeline.training.scoring import Scoring, fit_scoring
 from pipeline.training.warm_start import WarmStart
 from preprocessing.arrays import Array
-from preprocessing.dataset import Dataset
 
 # Of the epochs that led to the best weights. The held-out events are a fifth of all.
 REFIT_SHARE = 0.2
@@ -98,22 +96,22 @@ def fit(model: Recommender, batches: Batches, *callbacks: keras.callbacks.Callba
 class Training:
     """One run, which resumes from `checkpoint` if that was written for the same `key`.
 
-    `start` is a model folder whose weights it begins with.
+    `period` is the training split's. `start` is a model folder whose weights it begins with.
     """
 
     def __init__(
         self,
-        dataset: Dataset,
+        period: Period,
         config: Config,
         checkpoint: Path,
         key: str,
         start: Path | None = None,
     ) -> None:
         record = start and read_record(start)
-        self.warm = WarmStart(start, record, dataset, config) if start and record else None
+        self.warm = WarmStart(start, record, period.dataset, config) if start and record else None
         config = self.warm.config if self.warm else config
         self.settings, self.chief, self.key = config.train, devices.role()[1], key
-        self.period = Period(dataset, Histories.load(dataset), "train")
+        self.period = period
         self.model = compile_model(self.period, config)
         self.exclude_seen = self.period.excludes_seen(config.train.exclude_seen)
         self.carried = self.warm.carry(self.model, self.period) if self.warm else None

@@ -12,10 +12,10 @@ from optuna.storages.journal import JournalFileBackend
 from models.settings import MODELS
 from pipeline import terminal
 from pipeline.config import Values
+from pipeline.data.period import Period
 from pipeline.defaults import resolve
 from pipeline.evaluation.rankers import model_ranker
 from pipeline.training.trainer import Training
-from preprocessing.dataset import Dataset
 from preprocessing.errors import InputError
 
 Choice = optuna.distributions.CategoricalDistribution
@@ -58,9 +58,7 @@ class Pruning(keras.callbacks.Callback):
                 raise optuna.TrialPruned
 
 
-def search(
-    dataset: Dataset, fixed: Values, journal: Path, name: str, seconds: float
-) -> optuna.Study:
+def search(period: Period, fixed: Values, journal: Path, name: str, seconds: float) -> optuna.Study:
     """Add trials to the study `name` for about `seconds`. Keys in `fixed` are not searched."""
     deadline = time.monotonic() + seconds
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -74,15 +72,15 @@ def search(
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=6),
     )
     study.sampler = optuna.samplers.TPESampler(n_startup_trials=6, seed=len(study.trials))
-    names = [name for name in MODELS if name != "cafe" or dataset.summary.intents]
+    names = [name for name in MODELS if name != "cafe" or period.dataset.summary.intents]
     names = [fixed["model.name"]] if "model.name" in fixed else names
     while time.monotonic() < deadline:
-        _one_trial(study, dataset, fixed, names, deadline)
+        _one_trial(study, period, fixed, names, deadline)
     return study
 
 
 def _one_trial(
-    study: optuna.Study, dataset: Dataset, fixed: Values, names: list[str], deadline: float
+    study: optuna.Study, period: Period, fixed: Values, names: list[str], deadline: float
 ) -> None:
     """Each model's defaults come first, so that the result is never worse than they are."""
     ended = [trial for trial in study.trials if "value" in trial.user_attrs]
@@ -96,7 +94,7 @@ def _one_trial(
         }
     trial.set_user_attr("values", values)
     try:
-        ndcg = _train(trial, dataset, fixed | values, deadline)
+        ndcg = _train(trial, period, fixed | values, deadline)
     except TimeoutError:
         study.tell(trial, state=optuna.trial.TrialState.FAIL)
         return
@@ -114,15 +112,15 @@ def _suggest(trial: optuna.Trial, key: str, values: Any) -> Any:
     return round(trial.suggest_float(key, values.low, values.high, log=values.log), 5)
 
 
-def _train(trial: optuna.Trial, dataset: Dataset, values: Values, deadline: float) -> float:
+def _train(trial: optuna.Trial, period: Period, values: Values, deadline: float) -> float:
     keras.backend.clear_session()
     # A ranker trains on the validation events, so they could not judge it.
-    config = resolve(values | {"train.refit": False, "model.ranker": False}, dataset)
+    config = resolve(values | {"train.refit": False, "model.ranker": False}, period.dataset)
     with tempfile.TemporaryDirectory() as scratch:
-        training = Training(dataset, config, Path(scratch, "checkpoint.npz"), "trial")
+        training = Training(period, config, Path(scratch, "checkpoint.npz"), "trial")
         if not len(training.cases):
             raise InputError("Tuning needs validation events. Use a longer log or another split.")
         record, weights = training.run(Path(scratch), Pruning(trial, training, deadline))
     model = training.folded(weights["evaluated"])
-    scorer = training.period.scorer(model, record.exclude_seen, record.blend)
+    scorer = period.scorer(model, record.exclude_seen, record.blend)
     return model_ranker(scorer)(training.cases).means()["ndcg@10"]

@@ -150,7 +150,9 @@ def test_a_warm_start_begins_with_each_ids_vector_and_holds_out_only_new_events(
     summary = stages.prepare(second_day(tmp_path), tmp_path / "new", warm_start=first_day / "run")
     assert summary["events"] == {"train": 3300, "validation": 300, "test": 300}
     job = Prepared(RunFolder(tmp_path / "new"))
-    model = Training(job.dataset, job.config, tmp_path / "c.npz", "key", job.folder.start).model
+    model = Training(
+        job.period("evaluated"), job.config, tmp_path / "c.npz", "key", job.folder.start
+    ).model
     folder = first_day / "run" / "model"
     old, new = (
         dict(zip(ids.to_pylist(), np.asarray(own.output_items()), strict=True))

@@ -1,6 +1,8 @@
 """Returns, views, guests and stock, from the log to the lists."""
 
 import csv
+import shutil
+from collections import Counter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,6 +14,7 @@ from pipeline.runs.folder import RunFolder
 from pipeline.runs.prepared import Prepared
 from pipeline.training.batches import Batches
 from pipeline.training.trainer import new_model
+from tests.end_to_end.support import files_in
 
 SMALL = {"model.width": 16, "model.blocks": 1, "train.epochs": 4}
 HEADER = "user_id", "order_id", "item_id", "timestamp", "event_type"
@@ -103,3 +106,93 @@ def test_a_return_takes_back_its_purchase_only_once_it_has_happened(tmp_path):
         assert (ids(period.items), set(ids(trained))) == (counted, set(counted[1:]))
     cases = choose_cases(period.histories, "test", CaseLimit(9, 9))
     assert (ids(cases.history()["items"]), ids(cases.targets()[1])) == ("XCD", "E")
+
+
+def test_each_kind_that_the_log_has_a_question_for_is_measured(run):
+    placements = nextitem.evaluate(run)["placements"]
+    assert list(placements) == ["next", "discover"]  # No one repeats, or buys two things at once.
+    assert placements["next"]["means"]["model"]["hr@1"] > 0.8
+    assert "own_frequent" not in placements["discover"]["means"]
+
+
+def test_without_stored_histories_an_export_holds_nothing_of_users(run):
+    assert not [path for path, data in files_in(run / "export").items() if b"u17" in data]
+    with pytest.raises(nextitem.InputError, match=r"export\.store_histories"):
+        nextitem.recommend(run / "export", user="u1")
+
+
+def test_an_audience_has_viewed_the_item_and_not_bought_it(run):
+    last_viewed = [np.random.default_rng(user).permutation(22)[10] for user in range(60)]
+    item = Counter(n for n in last_viewed if n < 20).most_common(1)[0][0]
+    viewers = {f"u{user}" for user in range(60) if last_viewed[user] == item}
+    found = nextitem.audience(run, f"P{item}", k=99)
+    assert set(found["users"][: len(viewers)]) == viewers
+    buyers = {f"u{u}" for u in range(60) if item in np.random.default_rng(u).permutation(22)[:10]}
+    assert set(found["users"]) == {f"u{user}" for user in range(60)} - buyers
+    with pytest.raises(nextitem.InputError, match="unknown or unavailable"):
+        nextitem.audience(run, "OUT")
+
+
+def test_vectors_come_with_raw_ids_and_rank_as_the_network_does(run):
+    items, users = nextitem.item_vectors(run), nextitem.user_vectors(run, ["u7", "u1"])
+    assert users["id"].to_pylist() == ["u7", "u1"]
+    job = Prepared(RunFolder(run))
+    scorer, ids = job.scorer("refitted"), job.dataset.items["id"].to_pylist()
+    user = np.int32([job.dataset.users["id"].to_pylist().index("u1")])
+    query = scorer.encode(user, job.period("refitted").histories.padded(user)).query
+    logits = scorer.model.output_items.dot(query["item"])[0].numpy()
+    products = np.array(items["vector"].to_pylist()) @ users["vector"][1].as_py()
+    expected = logits[[ids.index(item) for item in items["id"].to_pylist()]]
+    np.testing.assert_allclose(products, expected, atol=1e-5)
+    assert len(items) == 22
+    with pytest.raises(nextitem.InputError, match="no user 'u99'"):
+        nextitem.user_vectors(run, ["u1", "u99"])
+
+
+def todays_catalogue(folder, sold_out, category="c{}"):
+    stock = [(f"P{n}", category.format(n % 3), n not in sold_out) for n in range(20)]
+    stock += [("OUT", "c0", True), ("FRESH", "c1", True), ("ODD", "brand new", True)]
+    return write(folder / "today.csv", ("item_id", "category", "availability"), stock)
+
+
+def test_a_refresh_takes_todays_stock_products_and_placements(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    mugs = {"kind": "trending", "where": "category <> 'c0'", "max_per": {"intent": 2}}
+    settings = {"export.store_histories": True, "placements": {"mugs": mugs}}
+    done = nextitem.refresh(run, todays_catalogue(tmp_path, {3}), settings=settings)
+    assert (done["added"], done["withdrawn"], done["items"]) == (2, 2, 22)
+    assert nextitem.export(run) == done["export"]
+
+    version, rows = done["export"], tmp_path / "all.parquet"
+    session = nextitem.Session(version)
+    nextitem.recommend_all(version, rows, k=30, placement="discover")
+    listed = [row["item"] for row in pq.read_table(rows).to_pylist() if row["user"] == "u1"]
+    inputs = dict.fromkeys(("history", "types", "times", "anchors", "exclude"), ([], []))
+    inputs |= {"name": ["discover", "mugs"], "user": ["u1", ""], "k": [30, 30]}
+    served = session.run("placement", inputs)
+    assert [item for item in served["items"][0] if item] == listed
+    bought = {f"P{n}" for n in np.random.default_rng(1).permutation(22)[:10]}
+    assert (
+        {"FRESH", "ODD"}
+        <= set(listed)
+        <= {*map("P{}".format, range(20)), "OUT", "FRESH", "ODD"} - bought - {"P3"}
+    )
+    assert Counter(filter(None, served["intents"][1])) == {"c1": 2, "c2": 2, "brand new": 1}
+    assert "FRESH" in nextitem.item_vectors(run)["id"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "error", "message"),
+    [
+        ({"sold_out": range(12)}, {}, nextitem.RefusedError, "now unavailable or not listed"),
+        ({"sold_out": (), "category": "x{}"}, {}, nextitem.RefusedError, "in another category"),
+        ({"sold_out": ()}, {"placements.cart.where": "id = 1"}, nextitem.InputError, "cart.where"),
+    ],
+)
+def test_a_refused_refresh_changes_nothing(run, tmp_path, changes, settings, error, message):
+    before = files_in(run)
+    with pytest.raises(error, match=message):
+        nextitem.refresh(run, todays_catalogue(tmp_path, **changes), settings=settings)
+    assert files_in(run) == before
+    with pytest.raises(nextitem.RefusedError, match="not the live one"):
+        nextitem.refresh(run, publish=tmp_path / "live")

@@ -61,7 +61,7 @@ def random_blend(items, item_size=0.2, pair_size=0.2):
 
 def blended(blend, logits, history, repeats):
     """Return r^v from the network's logits for all items, by the blend's definition."""
-    statistics, weights, _ = blend
+    statistics, weights = blend[:2]
 
     def weighed(columns, prefix=""):
         return sum(weights[prefix + name] * column for name, column in columns.items())

@@ -1,11 +1,14 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from models.content.content import Words
+from models.content.content import Content, Words
+from models.events import Events
 from models.layers.table import Table
+from models.ranking.statistics import Statistics
 from models.recommender import create_model
-from models.settings import MODELS, Sizes
-from models.training.transfer import carry_over
+from models.settings import MODELS, ModelSettings, Sizes
+from models.training.transfer import carry_over, with_new_items
 from tests.models.support import INTENTS, SIZES, item_logits, packed, random_model
 
 # Items 2 to 9 are gone, the rest are in reverse order, and three are new.
@@ -52,3 +55,31 @@ def test_words_and_types_can_join_a_model_that_had_none():
     )
     with_its_word = old.output_items().numpy()[2:29:3]
     np.testing.assert_allclose(new.output_items()[29], with_its_word.mean(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["titles", "vectors"])
+def test_an_item_added_later_gets_the_vector_of_one_that_was_listed_with_its_labels(kind):
+    titles = [None, None, *(f"a{item % 3} b{item % 4}" for item in range(2, 12))]
+    vectors = np.float32(np.random.default_rng(0).normal(size=(12, 5)))
+
+    def counted(order, intents):
+        """Items 2 to 9 have events. `order` says whose labels each item has."""
+        events, listed = Events(items=np.arange(2, 10)), np.arange(len(order)) > 1
+        statistics = Statistics(np.zeros(8, int), events, {"intent": np.array(intents)}, listed)
+        source = pa.chunked_array([titles]).take(order) if kind == "titles" else vectors[order]
+        statistics.content = Content(source, statistics.sales, statistics.new)
+        return statistics
+
+    intents = [0, 1, *[2, 3] * 5]
+    then, today = counted([*range(12)], intents), counted([*range(12), 11, 11], [*intents, 3, 4])
+    words = then.content.words
+    sizes = Sizes(3, 12, 4, (("intent", 4),), words=(words.table_size, words.ids.shape[1]))
+    model = create_model(ModelSettings(name="cafe", width=8), sizes)
+    table, random = model.output_items, np.random.default_rng(1)
+    for rows in table.tables:
+        rows.assign(random.normal(size=rows.shape) * (np.arange(rows.shape[0]) > 0)[:, None])
+    table.set_parts(then.attributes, words, then.counts > 0)
+    found = np.asarray(with_new_items(model, today, 5, then.content).fold().output_items())
+    np.testing.assert_allclose(found[:13], np.asarray(table())[[*range(12), 11]], atol=1e-5)
+    # An intent that training never saw adds nothing.
+    np.testing.assert_allclose(found[13], found[11] - table.attribute_rows[3], atol=1e-5)

@@ -59,7 +59,7 @@ def run(tmp_path_factory):
 def expected(run):
     answers = {user: recommend(run, user=user, history=h, k=3) for user, h in HISTORIES.items()}
     return sorted(
-        (user, rank, item, pytest.approx(score, rel=1e-4), False)
+        (user, rank, item, pytest.approx(score, rel=1e-4), False, "")
         for user, answer in answers.items()
         for rank, (item, score) in enumerate(zip(answer["items"], answer["scores"], strict=True), 1)
     )
@@ -89,6 +89,8 @@ def test_a_history_needs_no_dataset_and_may_be_unknown(run, tmp_path):
         ({"user": 7}, "Ids are text"),
         ({"history": "007"}, "must be a list"),
         ({"history": ["\udcff"]}, "not valid UTF-8"),
+        ({"placement": "hom"}, "no placement 'hom'. It has next, discover"),
+        ({"anchors": "7"}, "anchors must be a list"),
         ({"k": -1}, "from 0 to 1000"),
         ({"k": 1001}, "export.max_k"),
     ],
@@ -106,9 +108,12 @@ def test_a_folder_without_an_export_is_named(tmp_path):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file))[1:]
-    assert not [cell for row in rows for cell in row if cell[0] in "=+-@"]
+    assert not [cell for row in rows for cell in row if cell.startswith((*"=+-@",))]
     rows = [[re.sub(r"^'('*\s*[=+\-@\t\r])", r"\1", cell) for cell in row] for row in rows]
-    return [(u, int(rank), i, float(score), flag == "true") for u, rank, i, score, flag in rows]
+    return [
+        (u, int(rank), i, float(score), flag == "true", why)
+        for u, rank, i, score, flag, why in rows
+    ]
 
 
 READERS = {
@@ -135,7 +140,7 @@ def test_no_file_is_lost(run, tmp_path, suffix):
         raise KeyboardInterrupt
 
     out = tmp_path / f"all.{suffix}"
-    columns = [ITEMS, range(10), ITEMS, [0.5] * 10, [False] * 10]
+    columns = [ITEMS, range(10), ITEMS, [0.5] * 10, [False] * 10, ITEMS]
     write_tables(out, [pa.table(columns, schema=SCHEMA)])
     before = out.read_bytes()
     with pytest.raises(KeyboardInterrupt):

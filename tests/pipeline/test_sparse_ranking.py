@@ -34,7 +34,8 @@ def test_ranks_and_best_items_equal_those_of_dense_scores(seed, exclude_seen, k)
         )
         if exclude_seen:
             np.put_along_axis(scores, history, -np.inf, axis=1)
-        ranks, top = SparseRanker(baseline, catalogue)(Events(items=history), cases, targets, k)
+        ranker = SparseRanker(baseline, catalogue)
+        ranks, top = ranker(Events(items=history), history * exclude_seen, cases, targets, k)
         np.testing.assert_array_equal(ranks, rank_targets(scores, cases, targets))
         best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
         best *= np.take_along_axis(scores, best, axis=1) > -np.inf

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from models.settings import KINDS
 from serving.errors import ServingError
 from serving.export.saved_model import Vocabularies, export_model
+from serving.export.signatures import Site
 from serving.manifest import read_manifest
 from serving.session import Session, unfiltered
 from serving.settings import ExportSettings
@@ -26,8 +28,7 @@ def scorer():
 def version(scorer, tmp_path_factory):
     ids = Vocabularies(["", "", "u"], IDS, ["", "", *"abcd"])
     arguments = scorer, ids, str(tmp_path_factory.mktemp("export")), ExportSettings()
-    facts = {"model_key": "0123456789abcdef"}
-    return export_model(*arguments, run_facts=facts, sample=([2], [[5, 6]]))
+    return export_model(*arguments, run_facts={}, sample=([2], [[5, 6]]), site=Site("01234567"))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_it_answers_as_the_scorer_does_and_names_its_model(scorer, session, vers
     best, scores = scorer.top(scorer.encode(np.int32([1]), history), 10)
     assert_same(answer, {"items": best.numpy().astype(str), "scores": scores})
     assert (answer["model"][0], answer["fallback"][0]) == ("01234567", False)
-    assert read_manifest(version).placements == ("next",)
+    assert read_manifest(version).placements == KINDS
 
 
 def test_the_order_of_a_basket_and_padding_mean_nothing(session):
