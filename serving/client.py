@@ -72,7 +72,7 @@ class Client:
     def placement(
         self,
         name: str,
-        histories: Sequence[Ids],
+        histories: Sequence[Ids] | None = None,
         *,
         users: Ids | None = None,
         types: Sequence[Sequence[str]] | None = None,
@@ -85,8 +85,8 @@ class Client:
 
         Args:
             name: A placement of the export, such as "next".
-            histories: Lists of item ids, oldest first.
-            users: A user id for each history.
+            histories: Lists of item ids, oldest first. By default, each is empty.
+            users: A user id for each history. An export that stores histories adds theirs.
             types: For each history, the type of each event, or "" where it is unknown.
             times: For each history, the time of each event: epoch seconds, or a datetime with a
                 time zone, or 0 or None where it is unknown. Equal times are one basket.
@@ -96,6 +96,8 @@ class Client:
         """
         if not isinstance(name, str):
             raise ServingError('The first argument must be a placement\'s name, such as "next".')
+        if histories is None:
+            histories = [()] * len(next((x for x in (users, anchors) if x is not None), [None]))
         columns: dict[str, Sequence[Any]] = {
             "user": _users(users, histories),
             "history": _lists("histories", histories, histories),

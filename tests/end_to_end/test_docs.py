@@ -24,6 +24,7 @@ PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob
 RUN = [
     "README.md",
     "serving.md",
+    "placements.md",
     "python.md",
     "data.md",
     "dataset.md",
@@ -63,7 +64,9 @@ def shop(tmp_path, monkeypatch):
     names = "user_id", "item_id", "timestamp"
     write("events.csv", ",".join(names) + "\n", events(range(12)))
     write("no-header.csv", "", [(user, item, 0, 0, time) for user, item, time in events(range(12))])
-    write("products.csv", "item_id,category\n", [(item, n % 9) for n, item in enumerate(IDS)])
+    products = [(item, n % 9, ("Acme", "Zed")[n % 2], n) for n, item in enumerate(IDS)]
+    write("products.csv", "item_id,category,brand,price\n", products)
+    Path("shop.toml").write_text(blocks("placements.md", "toml")[0][1])
 
     def add_day(steps):
         rows = [dict(zip(names, row, strict=True), event_type="purchase") for row in events(steps)]
