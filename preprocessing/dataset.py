@@ -188,6 +188,11 @@ class Dataset:
             return self._table("catalogue.parquet")
         return self.items.select([])
 
+    @cached_property
+    def days(self) -> pa.Table | None:
+        """Counts for each day of the log. None without times, or if an earlier release wrote it."""
+        return self._table("days.parquet") if storage.exists(self._file("days.parquet")) else None
+
     def window_files(self, split: str) -> list[str]:
         """A split's shards, in user order. A shard may hold no records."""
         if split not in SPLITS:

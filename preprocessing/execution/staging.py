@@ -12,7 +12,7 @@ from preprocessing.errors import InputError
 
 _OURS = re.compile(
     r"(histories/)?(dataset_info\.json|features\.json|\w+-\w+\.tfrecord-\d+-of-\d+|\.DS_Store)"
-    r"|(items|users|intents|brands|catalogue|vectors)\.parquet|summary\.json|rejected\.jsonl"
+    r"|(items|users|intents|brands|catalogue|vectors|days)\.parquet|summary\.json|rejected\.jsonl"
 )
 # A file in the work folder that says that `out` may be incomplete.
 _BEGUN = "replacing"

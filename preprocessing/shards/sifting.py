@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from preprocessing.arrays import Array, encode, hash_text
 from preprocessing.events import COLUMN_FIELDS
 from preprocessing.execution.job import Job
+from preprocessing.logs.clock import count_days, local_days
 from preprocessing.logs.fields import RoleColumns, without_point_zero
 from preprocessing.logs.formats.base import REPEATED_HEADER
 from preprocessing.logs.times import UNREADABLE, parse_times
@@ -76,6 +77,9 @@ def sift(cells: RoleColumns, guest_ids: Collection[str], job: Job) -> tuple[pa.T
             tally.itemless = types.count(dropped)
     _reject(cells, faults, wanted, tally, job)
     valid = ~np.logical_or.reduce(list(faults.values()))
+    if "timestamp" in columns:
+        dated = events["time"][wanted & ~valid & ~faults["unreadable_time"]]
+        tally.rejected_by_day.update(count_days(local_days(dated, job.settings.input.timezone)))
     if job.catalogue:
         # `filter.until` stands for a log that ends there, so later events tell nothing.
         removed = valid & ~wanted & ~_is_late(events["time"], job)

@@ -9,11 +9,9 @@ import pyarrow as pa
 from preprocessing import storage
 from preprocessing.arrays import Array, hash_text, offsets, to_numpy
 from preprocessing.execution.job import Job
+from preprocessing.logs.clock import count_days
 from preprocessing.logs.times import DAY
 from preprocessing.shards.tally import Tally
-
-# The grain at which outlying times are found.
-PERIOD = 30 * DAY
 
 
 @dataclass
@@ -26,8 +24,8 @@ class Spill:
     schema: pa.Schema
     # Where each bucket starts.
     byte_offsets: Array
-    # The periods that have events, and how many each has.
-    periods: tuple[Array, Array]
+    # The events on each day, in UTC.
+    days: dict[int, int]
     tally: Tally
 
 
@@ -55,8 +53,8 @@ def spill(events: pa.Table, tally: Tally, source: str, first_line: int, job: Job
             message = batches[0][bounds[index] : bounds[index + 1]].serialize()
             sizes[index] = message.size
             file.write(memoryview(message))
-    periods = np.unique((to_numpy(events["time"]) // PERIOD).astype(np.int32), return_counts=True)
-    return Spill(source, first_line, path, events.schema, offsets(sizes), periods, tally)
+    days = count_days(to_numpy(events["time"]) // DAY)
+    return Spill(source, first_line, path, events.schema, offsets(sizes), days, tally)
 
 
 def deal(spills: list[Spill], job: Job) -> list[list[Piece]]:

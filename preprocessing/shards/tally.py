@@ -54,6 +54,9 @@ class Tally:
     itemless: Counter[str] = field(default_factory=Counter)
     # The user ids that were found to stand for guests.
     guest_ids: set[str] = field(default_factory=set)
+    # By local day: rows that repeat another, dropped or not, and rows rejected but not for a time.
+    duplicates_by_day: Counter[int] = field(default_factory=Counter)
+    rejected_by_day: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -68,6 +71,8 @@ class Tally:
             total.types += tally.types
             total.itemless += tally.itemless
             total.guest_ids |= tally.guest_ids
+            total.duplicates_by_day.update(tally.duplicates_by_day)
+            total.rejected_by_day.update(tally.rejected_by_day)
         return total
 
     @property

@@ -28,6 +28,7 @@ from preprocessing.meaning.event_types import missing_targets
 from preprocessing.meaning.guests import is_anonymous
 from preprocessing.records.tfds_metadata import write_metadata
 from preprocessing.settings import WindowSettings
+from preprocessing.shards.days import days_table
 from preprocessing.shards.digest import dataset_digest
 from preprocessing.shards.tally import Tally
 from preprocessing.steps.write_records import Written
@@ -45,6 +46,8 @@ def finish(written: list[Written], job: Job) -> Iterator[str]:
         _write_table(job, f"{name}.parquet", table)
     reserved = pa.table({"id": [""] * FIRST_INDEX, "anonymous": [False] * FIRST_INDEX})
     _write_table(job, "users.parquet", reserved, (_users(part, job) for part in written))
+    if "timestamp" in job.columns:
+        _write_table(job, "days.parquet", _days(written, tally, items, job))
     _place_records(written, job)
 
     with storage.create(storage.join(job.out, REJECTED)) as file:
@@ -59,6 +62,13 @@ def finish(written: list[Written], job: Job) -> Iterator[str]:
 def _users(part: Written, job: Job) -> pa.Table:
     ids = part.shard.column("user_ids")
     return pa.table({"id": ids, "anonymous": is_anonymous(ids, job.columns)})
+
+
+def _days(written: list[Written], tally: Tally, items: pa.Table, job: Job) -> pa.Table:
+    has_type = written[0].census.type_counts > 0
+    has_type[0] = False  # The events with no type.
+    shards = [part.days for part in written if part.days]
+    return days_table(shards, tally, whole(items["id"]), has_type, job)
 
 
 def _count_items(written: list[Written]) -> pa.Table:

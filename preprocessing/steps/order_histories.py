@@ -1,5 +1,6 @@
 """Gathers one shard's events from the spills, and puts them in order."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,9 +10,11 @@ import pyarrow.compute as pc
 from preprocessing.arrays import Array, changes, encode, hash_text, mix, to_numpy
 from preprocessing.events import COLUMN_FIELDS, NEGATIVE
 from preprocessing.execution.job import Job
+from preprocessing.logs.clock import count_days, local_days
 from preprocessing.logs.times import format_time
 from preprocessing.meaning.baskets import spread_statuses
 from preprocessing.meaning.event_types import TypeMeanings
+from preprocessing.shards.duplicates import recount_duplicates
 from preprocessing.shards.histories import Shard, ShardHistories
 from preprocessing.shards.labels import LABEL_ROLES, LoggedLabels
 from preprocessing.shards.tally import REJECTS, Tally
@@ -22,6 +25,7 @@ def order_shard(task: ShardPlan, job: Job) -> Iterator[Shard]:
     shard, labels = Shard(task.shard.index, Tally.total([task.shard.tally])), LoggedLabels()
     names = [name for name in task.schema.names if name not in (*LABEL_ROLES, "line", "visit")]
     events, limit = task.schema.empty_table().select(names), 2 * job.sizes.shard_events
+    capped_early = False
     for piece in task.pieces:
         loaded = _without_outliers(piece.load(task.schema), piece.source, task, shard.tally, job)
         labels.add_events(loaded, _is_negative(loaded, task.types))
@@ -29,9 +33,14 @@ def order_shard(task: ShardPlan, job: Job) -> Iterator[Shard]:
         if len(events) > limit:
             # Only robots make a shard this large. Capping them early bounds the memory.
             events = events.take(_order(events, task.types, shard.tally, job)[1])
-            limit = max(limit, 2 * len(events))
+            limit, capped_early = max(limit, 2 * len(events)), True
     shard.files["labels"] = job.save("labels", labels.table())
-    yield _order(events, task.types, shard.tally, job)[0].save(shard, "ordered", job)
+    shard = _order(events, task.types, shard.tally, job)[0].save(shard, "ordered", job)
+    if capped_early:
+        pieces = (piece.load(task.schema) for piece in task.pieces)
+        usual = (piece.filter(~_is_outlying(piece, task)) for piece in pieces)
+        shard.tally.duplicates_by_day = recount_duplicates(usual, job)
+    yield shard
 
 
 def _is_negative(events: pa.Table, types: TypeMeanings) -> Array:
@@ -40,11 +49,15 @@ def _is_negative(events: pa.Table, types: TypeMeanings) -> Array:
     return types.signals[types.indices(to_numpy(events["event"]))] == NEGATIVE
 
 
+def _is_outlying(events: pa.Table, task: ShardPlan) -> Array:
+    times = to_numpy(events["time"])
+    return (times < task.usual_times[0]) | (times >= task.usual_times[1])
+
+
 def _without_outliers(
     events: pa.Table, source: str, task: ShardPlan, tally: Tally, job: Job
 ) -> pa.Table:
-    times = to_numpy(events["time"])
-    outlying = (times < task.usual_times[0]) | (times >= task.usual_times[1])
+    outlying = _is_outlying(events, task)
     if not outlying.any():
         return events
     rejects = [
@@ -88,16 +101,26 @@ def _order(
 
     fields = {name: column[rows] for name, column in fields.items()}
     histories = ShardHistories(user_ids, np.bincount(users), item_ids, fields)
+    repeated = np.flatnonzero(close)[~changes(*(key[ranking] for key in keys))]
+    days = local_days(histories.times[repeated], job.settings.input.timezone)
+    tally.duplicates_by_day = Counter(count_days(days))
+    return _drop_surplus(histories, rows, repeated, tally, job)
+
+
+def _drop_surplus(
+    histories: ShardHistories, rows: Array, repeated: Array, tally: Tally, job: Job
+) -> tuple[ShardHistories, Array]:
+    """Drops the duplicates, which are at the places `repeated`, and the events over the cap."""
     distinct = np.ones(len(rows), bool)
-    if job.settings.filter.drop_duplicates:
-        distinct[close] = changes(*(key[ranking] for key in keys))
+    distinct[repeated] = not job.settings.filter.drop_duplicates
     keep = _newest(distinct, histories, job.settings.filter.max_user_events)
     if keep.all():
         return histories, rows
     capped = distinct & ~keep
     tally.filtered.update(duplicate=int((~distinct).sum()), over_user_cap=int(capped.sum()))
     if job.catalogue:
-        tally.note_filtered(item_ids.take(histories.items[capped]), histories.times[capped], job)
+        items = histories.item_ids.take(histories.items[capped])
+        tally.note_filtered(items, histories.times[capped], job)
     return histories.keep(keep), rows[keep]
 
 

@@ -12,6 +12,7 @@ from preprocessing.arrays import Array, hash_text, mix, offsets, ranges, to_nump
 from preprocessing.dataset import SPLITS, history_file, window_file
 from preprocessing.execution.job import Job, load
 from preprocessing.records.encoding import RecordFile, lists, varints, write_examples
+from preprocessing.shards.days import DayFiles, count_shard_days
 from preprocessing.shards.histories import Shard, ShardHistories
 from preprocessing.shards.splits import split_points
 from preprocessing.shards.windows import cut_windows, window_events
@@ -28,6 +29,7 @@ class Written(NamedTuple):
     # All events in each split.
     events: dict[str, int]
     checksum: int
+    days: DayFiles | None
 
 
 def write_shard(task: tuple[Shard, Census], job: Job) -> Iterator[Written]:
@@ -68,7 +70,8 @@ def write_shard(task: tuple[Shard, Census], job: Job) -> Iterator[Written]:
         in_split = items[ranges(starts + begin, end - begin)]
         counts[split] = np.bincount(in_split, minlength=len(indices))
     counts_file = job.save("counts", pa.table(counts))
-    yield Written(shard, census, files, counts_file, events, _checksum(histories, fields))
+    days = count_shard_days(histories, indices, len(census.type_counts), job)
+    yield Written(shard, census, files, counts_file, events, _checksum(histories, fields), days)
 
 
 def _stored_fields(histories: ShardHistories, census: Census) -> dict[str, Array]:
