@@ -13,8 +13,12 @@ from rich.progress import Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from pipeline.report.nights import NightRow, to_the_minute
+from pipeline.report.standing import Standing
+
 _LOG_INTERVAL = 15.0  # Seconds between lines of progress where there is no terminal.
 HEADLINE_METRICS = ("hr@10", "ndcg@10", "mrr@10", "map", "coverage@10")
+NIGHTS_SHOWN = 14
 
 
 def say(message: str) -> None:
@@ -42,17 +46,19 @@ def progress(title: str) -> Iterator[Callable[[int, int, str], None]]:
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
+    """A cell that is a list has a line for each of its parts."""
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for name in header:
         table.add_column(name, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_printable("" if cell is None else str(cell))) for cell in row))
+        table.add_row(*map(_cell, row))
     console = Console(highlight=False)
     console.print(Text(_printable(title), style="bold"))
     console.print(table)
 
 
 def show_metrics(metrics: dict[str, Any]) -> None:
+    """The headline comes last, where it stays in view."""
     if not metrics["test"]:
         print("No test event has an earlier event of the same user, so there are no test metrics.")
         return
@@ -66,33 +72,72 @@ def show_metrics(metrics: dict[str, Any]) -> None:
             for name, values in metrics["test"].items()
         ),
     )
-    overall = metrics["slices"]["test"]["all"]
-    if not overall["lead"]:
-        return
-    lead = overall["lead"][overall["best_baseline"]]
-    low, high = lead["interval"]
-    print(
-        f"NDCG@10 against the best baseline, {overall['best_baseline']}: {lead['mean']:+.4f} "
-        f"(95% interval {low:+.4f} to {high:+.4f})\n"
-    )
-    if metrics.get("placements"):
-        show_placements(metrics["placements"])
+    if (standing := Standing.of(metrics)).placements:
+        _show_standing(standing)
+
+
+def _show_standing(standing: Standing) -> None:
+    rows = []
+    for own in standing.placements:
+        lead = "{:+.4f} to {:+.4f}".format(*own.lead["interval"])
+        rival = f"{own.baseline_ndcg:.4f} {own.baseline}"
+        rows.append([own.name, f"{own.users:,}", f"{own.ndcg:.4f}", rival, lead, own.position])
+    header = ["", "users", "model", "best baseline", "lead, 95% interval", "verdict"]
+    show_table("NDCG@10 of each placement, on its own question", header, rows)
+    for sentences in filter(None, [standing.headline, standing.advice]):
+        print(_printable(sentences))
+    print()
 
 
 def show_verdict(verdict: dict[str, Any]) -> None:
-    print("The model passed the gate. Version {version} is live in {base_path}.".format(**verdict))
+    """For a night that was not refused."""
+    if verdict["outcome"] == "unchanged":
+        print("Nothing to do: version {version} is live already in {base_path}.".format(**verdict))
+    else:
+        print("Published: version {version} is live in {base_path}.".format(**verdict))
+    for note in verdict["notes"]:
+        print(_printable(note))
 
 
-def show_placements(placements: dict[str, Any]) -> None:
-    rows = []
-    for kind, measured in placements.items():
-        comparison, best = measured["comparison"], measured["comparison"]["best_baseline"]
-        own, rival = (f"{comparison['ndcg@10'][name]['mean']:.4f}" for name in ("model", best))
-        low, high = comparison["lead"][best]["interval"]
-        outcome = "ahead" if low > 0 else "behind" if high < 0 else "level"
-        rows.append([kind, f"{comparison['users']:,}", own, best, rival, outcome])
-    header = ["placement", "users", "model", "best baseline", "", "the model is"]
-    show_table("NDCG@10 of each placement, on its own question", header, rows)
+def show_status(status: dict[str, Any]) -> None:
+    if status["live"] is None:
+        print("No version is live in {base_path}.\n".format(**status))
+    else:
+        print("Version {live} is live in {base_path}.\n".format(**status))
+    if status["versions"]:
+        rows = [_version_row(version, status) for version in status["versions"]]
+        show_table("Versions", ["version", "published (UTC)", "data through", ""], rows)
+    if not (nights := status["nights"]):
+        print("No night is on record.")
+        return
+    cut = f"The last {NIGHTS_SHOWN} of {len(nights)} nights"
+    show_table(
+        cut if len(nights) > NIGHTS_SHOWN else "Nights",
+        ["time (UTC)", "outcome", "version", "data\nthrough", "new\nevents", "live\nNDCG"],
+        (_night_row(NightRow.of(night)) for night in nights[-NIGHTS_SHOWN:]),
+    )
+
+
+def _version_row(version: dict[str, Any], status: dict[str, Any]) -> list[object]:
+    remarks = [role for role in ("live", "reference") if status[role] == version["version"]]
+    if version["restores"]:
+        remarks.append(f"a copy of {version['restores']}")
+    if version["refreshed"]:
+        remarks.append("refreshed")
+    times = (to_the_minute(version[key]) for key in ("published", "data_through"))
+    return [version["version"], *times, ", ".join(remarks)]
+
+
+def _night_row(night: NightRow) -> list[object]:
+    """Failed checks stand under the outcome, so that the table fits 80 columns."""
+    return [
+        night.time,
+        [night.outcome.replace("_", " "), *(f" {failure}" for failure in night.failures)],
+        night.version,
+        night.data_through,
+        None if night.new_events is None else f"{night.new_events:,.0f}",
+        None if night.live_ndcg is None else f"{night.live_ndcg:.4f}",
+    ]
 
 
 def show_refresh(done: dict[str, Any]) -> None:
@@ -116,6 +161,11 @@ def show_recommendations(answer: dict[str, Any], title: str = "Recommended") -> 
         ]
     title = "Popular items (no known item was given)" if answer["fallback"] else title
     show_table(title, list(columns), zip(*columns.values(), strict=True))
+
+
+def _cell(value: object) -> Text:
+    lines = value if isinstance(value, list) else ["" if value is None else value]
+    return Text("\n".join(_printable(str(line)) for line in lines))
 
 
 def _printable(text: str) -> str:
