@@ -42,6 +42,7 @@ setup(
         "dev": [
             "filelock",
             "hypothesis",
+            "kubernetes-validate",
             "mypy",
             "polars",
             "psutil",
