@@ -3,6 +3,7 @@
 from pipeline.demo import demo
 from pipeline.errors import RefusedError, StorageError
 from pipeline.recommend import audience, recommend, recommend_all
+from pipeline.release.nights import status
 from pipeline.stages import (
     evaluate,
     evaluate_export,
@@ -31,5 +32,5 @@ __all__ = [
     "RefusedError", "ServingError", "Session", "StorageError", "Workbench", "audience", "demo",
     "evaluate", "evaluate_export", "export", "item_vectors", "load_model", "load_model_file",
     "prepare", "publish", "recommend", "recommend_all", "refresh", "rollback", "run", "serve",
-    "train", "tune", "user_vectors",
+    "status", "train", "tune", "user_vectors",
 ]  # fmt: skip

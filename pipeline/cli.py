@@ -30,7 +30,7 @@ Directory = Annotated[str, Parameter(name="DIR", help="The folder of a run.")]
 Items = Annotated[str | None, Parameter(help="A catalogue with each item's intent and title.")]
 ConfigFile = Annotated[str | None, Parameter(help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Parameter(name="--set", help="KEY=VALUE. May be repeated.")]
-WarmStart = Annotated[str | None, Parameter(help="An earlier run, whose weights to start from.")]
+WarmStart = Annotated[str | None, Parameter(help="An earlier run to start from. It may be --out.")]
 Publish = Annotated[str | None, Parameter(help="A base path, for a model that passes the gate.")]
 BasePath = Annotated[str, Parameter(name="BASE_PATH", help="The versions that a server watches.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
@@ -54,21 +54,22 @@ def _ids(text: str | None) -> list[str] | None:
 @app.command(sort_key=0)
 def run(
     logs: Logs, /, *, out: Out, items: Items = None, config: ConfigFile = None, set_: Set = None,
-    warm_start: WarmStart = None, publish: Publish = None, beam: Beam = (),
+    warm_start: WarmStart = None, publish: Publish = None, as_json: Json = False, beam: Beam = (),
 ) -> None:  # fmt: skip
     """Prepare, train, evaluate and export. Stages that are up to date are skipped."""
     settings = _settings(config, set_)
     from pipeline import stages, terminal
 
-    metrics = stages.run(
-        logs,
-        out,
-        items=items,
-        settings=settings,
-        warm_start=warm_start,
-        publish=publish,
-        beam_options=beam,
-    )
+    options: dict[str, Any] = {"warm_start": warm_start, "publish": publish, "beam_options": beam}
+    try:
+        metrics = stages.run(logs, out, items=items, settings=settings, **options)
+    except RefusedError as error:
+        if as_json:
+            print(json.dumps({"verdict": error.verdict}))
+        raise
+    if as_json:
+        print(json.dumps(metrics))
+        return
     if "test" in metrics:  # In a cluster, only the chief evaluates.
         terminal.show_metrics(metrics)
     if "verdict" in metrics:
@@ -141,6 +142,19 @@ def publish(directory: Directory, base_path: BasePath, /, *, set_: Set = None) -
     from pipeline import stages, terminal
 
     terminal.show_verdict(stages.publish(directory, base_path, settings))
+
+
+@app.command(sort_key=6)
+def status(base_path: BasePath, /, *, as_json: Json = False) -> None:
+    """Show the versions, which is live, and how each night ended."""
+    from pipeline import terminal
+    from pipeline.release import nights
+
+    found = nights.status(base_path)
+    if as_json:
+        print(json.dumps(found))
+    else:
+        terminal.show_status(found)
 
 
 @app.command(sort_key=6)

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from models.settings import KINDS, ModelSettings
 from preprocessing.errors import InputError
-from preprocessing.settings import Section, Settings
+from preprocessing.settings import Days, Section, Settings
 from serving.settings import ExportSettings, PlacementSettings
 
 # Values by dotted key, such as {"model.width": 64}.
@@ -61,7 +61,9 @@ class PublishSettings(Section):
     max_items_lost: float = Field(0.2, ge=0, le=1)
     max_items_gained: float = Field(0.5, ge=0, allow_inf_nan=False)
     max_sales_lost: float = Field(0.3, ge=0, le=1)
-    max_hours_ahead: float = Field(24.0, ge=0, allow_inf_nan=False)
+    min_overlap: float = Field(0.3, ge=0, le=1)
+    require_lead: bool = True
+    accept_days: Days | None = None
     keep: int = Field(5, ge=2)
 
 
@@ -85,6 +87,8 @@ class Config(Settings):
         return self.model_dump(mode="json", exclude_none=True, include=set(names) or None)
 
 
+# Each run folder of release 0.1.0 has these keys in its config.toml.
+_MOVED = {"publish.max_hours_ahead": "input.max_hours_ahead"}
 DATASET_SECTIONS = tuple(Settings.model_fields)
 
 
@@ -124,6 +128,7 @@ def build_config(values: Values) -> Config:
     """Validate dotted values, and fill in the rest."""
     keys = list(flatten(Config().model_dump()))
     sections: dict[str, dict[str, Any]] = {}
+    values = {_MOVED.get(key, key): value for key, value in values.items()}
     for key, value in values.items():
         if key.partition(".")[0] == "placements":
             _add_to_placement(sections.setdefault("placements", {}), key, value)

@@ -15,19 +15,19 @@ import tomli_w
 from pipeline import terminal
 from pipeline.config import build_config, flatten
 from pipeline.defaults import resolve
-from pipeline.errors import RefusedError
 from pipeline.files import PathLike, write_text
 from pipeline.release.export import export_run, placements_of
-from pipeline.release.publishing import open_destination, publish_run
+from pipeline.release.publishing import Night, open_destination
 from pipeline.release.refresh import refresh_run
 from pipeline.report.page import write_report
 from pipeline.runs import model_folder
 from pipeline.runs.folder import VERSION, digest, open_folder
+from pipeline.runs.learned import fingerprints
 from pipeline.runs.prepared import Overrides, Prepared
 from pipeline.runs.preparing import prepare_folder
 from pipeline.runtime import load_tensorflow
 from pipeline.training import devices
-from preprocessing.errors import InputError, NoNewEventsError
+from preprocessing.errors import InputError
 from preprocessing.logs.sources import Inputs
 from serving.manifest import read_manifest
 from serving.publishing import find_version
@@ -62,16 +62,14 @@ def run(
     with open_folder(out) as folder:
         results = folder.model, folder.logs, folder.metrics, folder.report, folder.verdict
         folder.check_ours(*results, folder.export)
-        base = None if publish is None else open_destination(publish, folder)
-        try:
-            prepare_folder(folder, logs, items, given, beam_options, warm_start, base)
-        except NoNewEventsError as error:
-            raise RefusedError(str(error)) if base else error from None
-        placements_of(Prepared(folder))  # A wrong rule stops the run before any training.
-        train(folder)
-        metrics = evaluate(folder)
-        if base:
-            return metrics | {"verdict": publish_run(Prepared(folder), base).to_dict()}
+        night = None if publish is None else Night(folder, open_destination(publish, folder))
+        with night.recorded() if night else nullcontext():
+            prepare_folder(folder, logs, items, given, beam_options, warm_start, night)
+            placements_of(Prepared(folder))  # A wrong rule stops the run before any training.
+            train(folder)
+            metrics = evaluate(folder)
+            if night:
+                return metrics | {"verdict": night.publish(Prepared(folder)).to_dict()}
         export(folder)
         return metrics
 
@@ -112,7 +110,10 @@ def train(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
                 training = Training(period, job.config, folder.checkpoint, job.key, folder.start)
                 record, weights = training.run(folder.logs / f"{name}-{job.key[:8]}")
                 if chief:
-                    model_folder.save(folder.model, record, training.copy, weights, job.dataset)
+                    events = fingerprints(job.dataset, period.histories)
+                    model_folder.save(
+                        folder.model, record, training.copy, weights, job.dataset, events
+                    )
                     for path in (*described, folder.checkpoint):  # Of weights that are gone.
                         path.unlink(missing_ok=True)
             if chief:
@@ -131,17 +132,18 @@ def evaluate(directory: PathLike, settings: Overrides = None) -> dict[str, Any]:
                 terminal.say("The metrics are up to date.")
             else:
                 scorer, period = job.scorer("evaluated"), job.period("evaluated")
-                from pipeline.evaluation.held_out import evaluate_model
+                from pipeline.evaluation.held_out import evaluate_model, user_scores
                 from pipeline.report.statistics import describe_run
 
                 weights = {
                     "file": f"model/{record.files['evaluated']}",
                     "trained_through": record.trained_through["evaluated"],
                 }
-                metrics = evaluate_model(scorer, period, job.config.evaluate)
+                metrics, rankings = evaluate_model(scorer, period, job.config.evaluate)
                 metrics = metrics.replace(weights=weights, training=record.training)
                 folder.remember("evaluate", None)
-                folder.remember("findings", describe_run(scorer, period))
+                folder.remember("findings", describe_run(scorer, period, rankings))
+                folder.remember("scores", user_scores(rankings.get("next", {})))  # For the gate.
                 write_text(folder.metrics, metrics.to_json())
                 folder.remember("evaluate", key)
             job.write_config()
@@ -175,10 +177,15 @@ def export(directory: PathLike, settings: Overrides = None) -> str:
 def publish(directory: PathLike, base_path: PathLike, settings: Overrides = None) -> dict[str, Any]:
     """Put a trained model live if it passes the gate. Return the verdict, or raise RefusedError."""
     with open_folder(directory) as folder:
-        Prepared(folder, settings).trained()
-        base = open_destination(base_path, folder)
-        evaluate(folder, settings)
-        return publish_run(Prepared(folder), base).to_dict()
+        job = Prepared(folder, settings)
+        job.trained()
+        if job.dataset.summary.split.method != "time":
+            raise InputError("Publishing needs split.method=time, which is the default.")
+        night = Night(folder, open_destination(base_path, folder))
+        with night.recorded():
+            night.check_log(job)
+            evaluate(folder, settings)
+            return night.publish(Prepared(folder)).to_dict()
 
 
 def refresh(

@@ -28,6 +28,7 @@ class DataSize(Record):
     rows: int
     rejected_share: float
     items: int
+    undated_rejects: int | None = None  # The rejected rows that belong to no day.
 
 
 class Publication(Record):
@@ -35,6 +36,8 @@ class Publication(Record):
     restores: int | None = None  # The version that this one copies, if a rollback made it.
     time: str = ""
     comparison: dict[str, Any] | None = None  # What the gate measured.
+    reference: int | None = None  # The version that later models must keep up with, if not this.
+    track: dict[str, Any] | None = None  # The gate's evidence from earlier nights.
 
 
 class Manifest(VersionedRecord):
@@ -59,6 +62,7 @@ class Manifest(VersionedRecord):
     trained_through: str | None = None
     seen_through: str | None = None
     exclude_seen: bool = False
+    derived: dict[str, Any] = Field(default_factory=dict)  # Settings that the data decided.
     data: DataSize | None = None
     metrics: dict[str, Any] = Field(default_factory=dict)
 

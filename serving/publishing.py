@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from preprocessing import storage
 from preprocessing.object_store import Store
@@ -50,21 +49,18 @@ class BasePath:
     def name(self, number: int) -> str:
         return f"{self.path.rstrip('/')}/{number}"
 
-    def add(
-        self, source: Path, comparison: dict[str, Any], live: int | None, keep: int
-    ) -> int | None:
-        """Publish a copy of an export, unless `live` is no longer live. Return its number.
+    def add(self, source: Path, published: Publication, keep: int) -> int | None:
+        """Publish a copy of an export, and return its number.
 
         Args:
             source: The export's folder.
-            comparison: What the gate measured, which the manifest keeps.
-            live: The version that the gate compared it with, if there was one.
+            published: For its manifest. Unless its `previous` is still live, nothing is published.
             keep: How many versions to leave.
         """
         with self.locked():
-            if self.live() != live:
+            if self.live() != published.previous:
                 return None
-            number = self._publish(source, Publication(previous=live, comparison=comparison))
+            number = self._publish(source, published)
             with contextlib.suppress(OSError):  # It is live. The next publisher prunes again.
                 self.prune(keep)
             return number
@@ -98,11 +94,20 @@ class BasePath:
         in_service = {manifests[n].model_key for n in self._lineage() if n in manifests}
         return {manifests[n].model_key for n in undone if n in manifests} - in_service
 
+    def reference(self) -> int | None:
+        """Return the version that a new model must keep up with. It is the live one by default."""
+        live, manifests = self.live(), self.manifests()
+        published = manifests[live].published if live in manifests else None
+        return published.reference if published and published.reference in manifests else live
+
     def prune(self, keep: int) -> None:
-        """Keep `keep` of nextitem's versions: those that led to the live one, then the newest."""
+        """Keep `keep` of nextitem's versions: those that led to the live one, then the newest.
+
+        The live version's reference stays too.
+        """
         ours, whole = self.manifests(), self._numbers()
         wanted = dict.fromkeys([*self._lineage(), *sorted(filter(whole.get, ours), reverse=True)])
-        for number in ours.keys() - islice(wanted, keep):
+        for number in ours.keys() - {*islice(wanted, keep), self.reference()}:
             self._remove(number)
 
     @contextlib.contextmanager

@@ -10,15 +10,20 @@ from pipeline import terminal
 from pipeline.config import EvaluateSettings
 from pipeline.data.cases import CaseLimit, Cases, choose_cases
 from pipeline.data.period import Period
-from pipeline.evaluation.placements import measure, rank_placements
+from pipeline.evaluation.placements import Rankings, measure, rank_placements
 from pipeline.evaluation.rankers import baseline_rankers, model_ranker
-from pipeline.evaluation.records import Metrics
+from pipeline.evaluation.records import METRIC, Metrics
 from pipeline.evaluation.significance import compare_slices
 from preprocessing.dataset import SPLITS
 
 
-def evaluate_model(scorer: Scorer, period: Period, settings: EvaluateSettings) -> Metrics:
-    """Rank the held-out events with the scorer, and with baselines that count the same period."""
+def evaluate_model(
+    scorer: Scorer, period: Period, settings: EvaluateSettings
+) -> tuple[Metrics, dict[str, Rankings]]:
+    """Rank the held-out events with the scorer, and with baselines that count the same period.
+
+    Return the metrics, and the test rankings by kind of placement.
+    """
     summary, exclude_seen = period.dataset.summary, scorer.catalogue.exclude_seen
     counted = baselines(period)
     rankers = {"model": model_ranker(scorer)} | baseline_rankers(period, exclude_seen, counted)
@@ -54,7 +59,12 @@ def evaluate_model(scorer: Scorer, period: Period, settings: EvaluateSettings) -
         by_kind = {"next": rankings} if rankings else {}
         by_kind |= rank_placements(scorer, period, counted, settings, cutoffs[-1])
     placements = {kind: measure(own, cutoffs) for kind, own in by_kind.items()}
-    return Metrics(protocol=protocol, placements=placements, **results)
+    return Metrics(protocol=protocol, placements=placements, **results), by_kind
+
+
+def user_scores(rankings: Rankings) -> dict[str, list[float]]:
+    """Return each ranker's NDCG@10 for each user, in order of user."""
+    return {name: own.per_user()[METRIC].round(6).tolist() for name, own in rankings.items()}
 
 
 def count_users(cases: Cases, split: str) -> dict[str, int]:

@@ -38,7 +38,11 @@ def summarise(values: Mapping[str, Array]) -> Comparison:
     def estimates(samples: Mapping[str, Array]) -> dict[str, Estimate]:
         return {n: Estimate(mean=v.mean(), interval=interval(v)) for n, v in samples.items()}
 
-    best = min(leads.keys() - {"live"}, key=lambda name: (leads[name].mean(), name), default=None)
+    best = min(
+        leads.keys() - {"live", "reference"},
+        key=lambda name: (leads[name].mean(), name),
+        default=None,
+    )
     return Comparison(
         users=len(values["model"]),
         ndcg=estimates(values),

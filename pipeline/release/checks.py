@@ -1,33 +1,55 @@
-"""The rules of the publishing gate. Each takes measurements, and says in words how it came out."""
+"""The rules of the publishing gate. Each takes measurements, and says in words how it came out.
 
-import time
-from collections.abc import Iterator
+days.py has those for a single day's rows.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.config import PublishSettings
 from pipeline.evaluation.records import Comparison
-from pipeline.release.verdict import Check
+from pipeline.release.days import MIN_EVENTS, day_check
+from pipeline.release.evidence import Paired, Sums, worst_loss
+from pipeline.release.verdict import Check, Refusal
 from preprocessing.arrays import Array
 from preprocessing.dataset import UNKNOWN, Dataset
 from serving.manifest import DataSize
 
+POPULARITY = ("popular", "recently_popular")
+_RIVALS = {
+    "live": "the live version",
+    "reference": "the reference version",
+    "baseline": "the best baseline",
+    "export": "the weights from before the refit, on events that the export has learned",
+}
 
-def check(name: str, passed: bool, text: str) -> Check:
-    return Check(name=name, passed=bool(passed), text=text)
+
+def check(name: str, passed: bool, text: str, refusal: Refusal = "worse_model") -> Check:
+    return Check(name=name, passed=bool(passed), text=text, refusal=refusal)
 
 
 def describe_data(dataset: Dataset, recommendable: Array) -> DataSize:
     summary = dataset.summary
     share = sum(summary.rejected.values()) / summary.rows_read
-    return DataSize(rows=summary.rows_kept, rejected_share=share, items=int(recommendable.sum()))
+    undated = None
+    if dataset.days is not None:
+        undated = sum(summary.rejected.values()) - int(dataset.days["rejected"].to_numpy().sum())
+    return DataSize(
+        rows=summary.rows_kept,
+        rejected_share=share,
+        items=int(recommendable.sum()),
+        undated_rejects=undated,
+    )
 
 
-def data_checks(
-    new: DataSize, live: DataSize, shared_items: int, bounds: PublishSettings
+def log_checks(
+    new: DataSize, live: DataSize, new_events: int, bounds: PublishSettings
 ) -> Iterator[Check]:
-    """Compare two logs, whose models have `shared_items` in common."""
+    """Compare two whole logs."""
     change = new.rows / live.rows - 1
     yield check(
         "rows",
@@ -35,20 +57,44 @@ def data_checks(
         f"The log has {new.rows:,} rows, {change:+.1%} on the live version's {live.rows:,}. "
         f"The bounds are −{bounds.max_rows_lost:.0%} (publish.max_rows_lost) and "
         f"+{bounds.max_rows_gained:.0%} (publish.max_rows_gained).",
+        "bad_data",
     )
-    yield check(
-        "rejects",
-        new.rejected_share - live.rejected_share <= bounds.max_rejected_rise,
-        f"{new.rejected_share:.2%} of rows were rejected, against {live.rejected_share:.2%}. "
-        f"That may rise by {bounds.max_rejected_rise:.2%} (publish.max_rejected_rise).",
-    )
-    lost, gained = ((side.items - shared_items) / live.items for side in (live, new))
-    yield check(
+    if new.undated_rejects is not None and live.undated_rejects is not None:
+        added = max(new.undated_rejects - live.undated_rejects, 0)
+        share = added / max(added + new_events, 1)
+        bound = live.undated_rejects / (live.undated_rejects + live.rows) + bounds.max_rejected_rise
+        yield check(
+            "rejects",
+            share <= bound or added < MIN_EVENTS,
+            f"{added:,} more rows with no usable time were rejected, which is {share:.1%} of the "
+            f"new ones. It may be {bound:.1%} (publish.max_rejected_rise). `nextitem prepare` into "
+            "another folder lists them.",
+            "bad_data",
+        )
+
+
+def catalogue_check(new: DataSize, live: DataSize, shared: int, bounds: PublishSettings) -> Check:
+    """Compare two models' items, of which they have `shared` in common."""
+    lost, gained = ((side.items - shared) / live.items for side in (live, new))
+    return check(
         "catalogue",
         lost <= bounds.max_items_lost and gained <= bounds.max_items_gained,
         f"Of the live version's {live.items:,} items {lost:.1%} are gone, and new ones add "
         f"{gained:.1%}. The bounds are {bounds.max_items_lost:.0%} (publish.max_items_lost) and "
         f"{bounds.max_items_gained:.0%} (publish.max_items_gained).",
+        "bad_data",
+    )
+
+
+def prediction_check(day: date, found: Sums, usual: Sums, bounds: PublishSettings) -> Check:
+    """Catch a scrambled day, whose counts are as usual but which nothing can predict."""
+    least = min((1 - bounds.max_lead_lost) * usual.mean, usual.mean - usual.margin(found.count))
+    return day_check(
+        "prediction",
+        day,
+        found.mean >= least,
+        f"the live version's NDCG@10 for {found.count:,} users is {found.mean:.4f}. Usually it is "
+        f"{usual.mean:.4f}, and it may be {max(least, 0):.4f}. Scrambled ids would lower it so.",
     )
 
 
@@ -72,69 +118,77 @@ def refresh_checks(trained: pa.Table, today: pa.Table, bounds: PublishSettings) 
         )
 
 
-def clock_check(last_time: int, bounds: PublishSettings) -> Check:
-    """Later models are tested on events after this one's last, so that may not lie far ahead."""
-    passed = last_time / 1e6 <= time.time() + 3600 * bounds.max_hours_ahead
-    advice = "" if passed else " Leave out such events with filter.until."
+def is_ample(scores: Mapping[str, Array], bounds: PublishSettings) -> bool:
+    """Return whether each ranker's per-user `scores` are enough to judge a model by alone."""
+    hits = np.any([*scores.values()] or [[]], axis=0)
+    return hits.size >= bounds.min_users and int(hits.sum()) >= bounds.min_hits
+
+
+def learned_check(tested: Comparison | None, ample: bool, bounds: PublishSettings) -> Check:
+    """A model from nothing must clearly beat popularity, which is all that noise can teach."""
+    if not tested:
+        text = "No test event has an earlier event of the same user, so nothing can be measured."
+        return check("learned", False, text, "quiet")
+    lead = min((tested.lead[name] for name in POPULARITY), key=lambda own: own.interval[0])
+    text = (
+        f"For {tested.users:,} test users, the lead over recommending popular items is "
+        f"{lead.mean:+.4f} ({lead.interval[0]:+.4f} to {lead.interval[1]:+.4f}), and must be clear "
+        "(publish.require_lead)."
+    )
+    if lead.interval[0] > 0 or not bounds.require_lead:
+        return check("learned", True, text)
+    if not ample:
+        return check("learned", False, f"{text} Wait for more events.", "quiet")
+    popular = max(tested.ndcg[name].interval[1] for name in POPULARITY)
+    if any(own.interval[0] > popular for own in tested.ndcg.values()):
+        return check("learned", False, text)
+    advice = "No baseline finds a pattern either: check that users and items are not scrambled."
+    return check("learned", False, f"{text} {advice}", "bad_data")
+
+
+def signal_check(tested: Comparison, earlier: float, bounds: PublishSettings) -> Check:
+    """For a model from nothing that cannot meet the live version. `earlier` is the last one's."""
+    most = min(tested.lead[name].interval[1] for name in POPULARITY)
     return check(
-        "clock",
-        passed,
-        f"The last event is at {np.datetime64(last_time // 10**6, 's')}Z. It may be "
-        f"{bounds.max_hours_ahead:g} hours ahead of now (publish.max_hours_ahead).{advice}",
+        "signal",
+        most >= (1 - bounds.max_lead_lost) * earlier,
+        f"The lead over recommending popular items is at most {most:+.4f}. That of the last model "
+        f"from nothing was at least {earlier:+.4f}, and {bounds.max_lead_lost:.0%} of it may be "
+        "lost (publish.max_lead_lost).",
     )
 
 
-def evidence_check(users: int, hits: int, bounds: PublishSettings) -> Check:
-    """`hits` counts the users for whom any ranker had a target in its top 10."""
-    enough = users >= bounds.min_users and hits >= bounds.min_hits
+def loss_check(rival: str, nights: Sequence[Paired], bounds: PublishSettings) -> Check:
+    """`nights` end with tonight's. Only a loss that is both large and clear fails."""
+    loss = worst_loss(nights, bounds.tolerance)
+    span = f" over {loss.nights} nights" if loss.nights > 1 else ""
     return check(
-        "evidence",
-        enough,
-        f"There are {'enough' if enough else 'too few'} new events: {users:,} users have "
-        f"one, and some ranker found it for {hits:,}. It takes {bounds.min_users:,} "
-        f"(publish.min_users) and {bounds.min_hits:,} (publish.min_hits).",
+        rival,
+        not loss.is_clear(bounds.tolerance),
+        f"NDCG@10 is {-loss.share:+.1%} on that of {_RIVALS[rival]}, for {loss.users:,} users"
+        f"{span}. It may be {bounds.tolerance:.0%} lower (publish.tolerance), or as much as chance "
+        f"explains: {min(loss.margin, 1):.0%}.",
     )
 
 
-def accuracy_checks(comparison: Comparison, bounds: PublishSettings) -> Iterator[Check]:
-    means = {name: estimate.mean for name, estimate in comparison.ndcg.items()}
-    best = comparison.best_baseline or ""
-    for name, rival, label in (
-        ("live", "live", "the live version"),
-        ("baseline", best, f"the best baseline, {best}"),
-    ):
-        if rival in means:
-            yield check(
-                name,
-                means["model"] >= (1 - bounds.tolerance) * means[rival],
-                f"NDCG@10 is {means['model']:.4f}, against {means[rival]:.4f} for {label}. "
-                f"It may be {bounds.tolerance:.0%} lower (publish.tolerance).",
-            )
-
-
-def signal_checks(now: Comparison, then: Comparison, bounds: PublishSettings) -> Iterator[Check]:
-    """Catch a scrambled log, on which every ranker fails alike, so that none looks worse.
-
-    It shows in the lead over popularity, if the live version had a clear one at its own gate.
-    """
-    lead, earlier = (
-        min((side.lead[n] for n in ("popular", "recently_popular")), key=lambda x: x.mean)
-        for side in (now, then)
-    )
-    if (surely := earlier.interval[0]) > 0:
-        yield check(
-            "signal",
-            lead.mean >= (1 - bounds.max_lead_lost) * surely,
-            f"The lead over recommending popular items is {lead.mean:+.4f}, where the live "
-            f"version's was at least {surely:+.4f}. It may lose {bounds.max_lead_lost:.0%} "
-            "(publish.max_lead_lost); a scrambled log loses all of it.",
-        )
-
-
-def export_check(exported: float, evaluated: float, bounds: PublishSettings) -> Check:
+def lists_check(
+    overlap: float, users: int, changes: Sequence[str], bounds: PublishSettings
+) -> Check:
+    """`changes` are the derived settings that may have moved the lists."""
+    advice = " To confirm a change of a derived setting, set it yourself." if changes else ""
     return check(
-        "export",
-        exported >= (1 - bounds.tolerance) * evaluated,
-        f"The export's NDCG@10 on the same events, which a refit has learned, is {exported:.4f}. "
-        f"It may be {bounds.tolerance:.0%} below the evaluated weights' {evaluated:.4f}.",
+        "settings" if changes else "lists",
+        overlap >= bounds.min_overlap,
+        f"{''.join(f'{change} ' for change in changes)}For {users:,} users, {overlap:.0%} of the "
+        f"top 10 is as in the live version. It must be {bounds.min_overlap:.0%} "
+        f"(publish.min_overlap).{advice}",
     )
+
+
+def changed_settings(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """Return a sentence for each key that both have, with different values."""
+    return {
+        key: f"{key} was {then[key]!r}, and is now {now[key]!r}."
+        for key in sorted(then.keys() & now.keys())
+        if then[key] != now[key]
+    }

@@ -107,6 +107,7 @@ def _write(job: Prepared, name: str) -> Path:
         "trained_through": record.trained_through[record.newest],
         "seen_through": record.seen_through,
         "exclude_seen": record.exclude_seen,
+        "derived": job.derived_settings(),
         "data": describe_data(dataset, scorer.catalogue.recommendable),
         "metrics": {k: v for k, v in metrics.to_dict().items() if k != "training"}
         if metrics

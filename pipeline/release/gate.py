@@ -1,87 +1,165 @@
-"""The measurements of the publishing gate. checks.py has its rules."""
+"""The gate's measurements that need a version loaded. checks.py has its rules."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from pipeline import terminal
 from pipeline.batch.scoring import LoadedExport
-from pipeline.data.cases import CaseLimit, choose_cases
-from pipeline.evaluation.rankers import Ranker, baseline_rankers, export_ranker, model_ranker
+from pipeline.data.cases import CaseLimit, Cases, choose_cases
+from pipeline.data.requests import Slot
+from pipeline.evaluation.rankers import Ranking, export_ranker
 from pipeline.evaluation.records import METRIC, Comparison
 from pipeline.evaluation.significance import summarise
 from pipeline.release import checks
+from pipeline.release.days import DayChecks
+from pipeline.release.evidence import Paired, Sums, TrackRecord
 from pipeline.release.verdict import Check
 from pipeline.runs import lineage
+from pipeline.runs.learned import LogChanges
 from pipeline.runs.prepared import Prepared
 from preprocessing.arrays import Array
-from serving.manifest import Manifest
+from serving.manifest import Publication
 from serving.publishing import BasePath
+
+LIST_USERS = 300  # The latest users, whose lists are compared with the live version's.
 
 
 class Gate:
-    """Compares the weights from before the refit with the live version and the baselines.
+    """Judges a job's log, and then its model, against the version `live` of a base path.
 
-    All meet the same test events, which are later than anything that the live version has seen.
+    Args:
+        changes: How the log differs from the one that the live version learned.
     """
 
-    def __init__(self, job: Prepared, base: BasePath, live: int | None) -> None:
-        self._job, self._bounds, self._period = job, job.config.publish, job.period("evaluated")
-        last_seen = (job.dataset.summary.split.test_start or 0) - 1
-        self._live: tuple[LoadedExport, Manifest] | None = None
-        if live is not None:
-            manifest = base.manifest(live)
-            last_seen = max(last_seen, lineage.last_seen(manifest))
-            with base.fetched(live) as version:
-                self._live = LoadedExport(version, job.dataset, base.name(live)), manifest
-        limit = CaseLimit.for_evaluation(job.config.evaluate, self._period.sizes.items)
-        self._cases = choose_cases(self._period.histories.cut_at(last_seen), "test", limit)
+    def __init__(
+        self, job: Prepared, base: BasePath, live: int | None, changes: LogChanges
+    ) -> None:
+        self.live, self._job, self._base, self._changes = live, job, base, changes
+        self._bounds, self._histories = job.config.publish, job.period("evaluated").histories
+        self._limit = CaseLimit.for_evaluation(job.config.evaluate, len(job.dataset.items))
+        self._manifest = None if live is None else base.manifest(live)
+        self._track = TrackRecord.of(self._manifest) if self._manifest else TrackRecord()
+        self._reference, self._version = base.reference(), cache(self._load)
+        self._scores: dict[str, Array] = {}  # Each ranker's NDCG@10, for each test user.
+        self.figures: dict[str, float] = {}
+        self.notes: list[str] = []
         self.comparison: Comparison | None = None
 
-    def check_model(self) -> Iterator[Check]:
-        """Yield every check that can be made before the export."""
-        terminal.say("Checking the model for publication.")
-        job, bounds = self._job, self._bounds
-        yield checks.clock_check(job.dataset.summary.last_time, bounds)
-        if self._live:
-            yield from self._check_data(*self._live)
-        if not len(self._cases):
-            yield checks.evidence_check(0, 0, bounds)
+    def check_log(self, days: DayChecks | None) -> Iterator[Check]:
+        """Yield the checks of the whole log, and of how well the live version predicts each day."""
+        job, manifest, bounds = self._job, self._manifest, self._bounds
+        if not manifest:
             return
-        rankers = {"model": model_ranker(job.scorer("evaluated"))}
-        rankers |= baseline_rankers(self._period, job.trained().exclude_seen)
-        rankers |= {"live": export_ranker(self._live[0])} if self._live else {}
-        values = {name: self._ndcg(ranker) for name, ranker in rankers.items()}
-        self.comparison = summarise(values)
-        users_with_hits = int(np.count_nonzero(sum(values.values())))
-        yield (evidence := checks.evidence_check(self._cases.user_count, users_with_hits, bounds))
-        if evidence.passed:
-            yield from checks.accuracy_checks(self.comparison, bounds)
-            if self._live and (earlier := _comparison_of(self._live[1])):
-                yield from checks.signal_checks(self.comparison, earlier, bounds)
-
-    def check_export(self, version: Path) -> Check:
-        assert self.comparison
-        export = LoadedExport(version, self._job.dataset)
-        exported = self._ndcg(export_ranker(export, has_learned=True)).mean()
-        return checks.export_check(exported, self.comparison.ndcg["model"].mean, self._bounds)
-
-    def _check_data(self, live: LoadedExport, manifest: Manifest) -> Iterator[Check]:
         assert manifest.data
-        record = self._job.trained()
-        catalogue = self._job.period(record.newest).catalogue(False, bool(record.blend))
-        data = checks.describe_data(self._job.dataset, catalogue.recommendable)
-        shared = live.count_known(np.flatnonzero(catalogue.recommendable))
-        return checks.data_checks(data, manifest.data, shared, self._bounds)
+        histories = self._histories.cut_at(lineage.last_seen(manifest))
+        self.figures["new_events"] = new_events = int(np.ptp(histories.span("test"), axis=0).sum())
+        period = job.period("refitted" if job.config.train.refit else "evaluated")
+        recommendable = period.catalogue(False, job.config.model.blend).recommendable
+        data = checks.describe_data(job.dataset, recommendable)
+        yield from checks.log_checks(data, manifest.data, new_events, bounds)
+        if days and len(cases := choose_cases(histories, "test", self._limit)):
+            yield from self._check_predictions(cases, days)
+        if not self._changes.rewritten:  # A repair takes away the ids that a fault brought.
+            shared = self._version(self.live).count_known(np.flatnonzero(recommendable))
+            yield checks.catalogue_check(data, manifest.data, shared, bounds)
 
-    def _ndcg(self, ranker: Ranker) -> Array:
-        """Return each user's NDCG@10."""
-        return ranker(self._cases, 10).per_user()[METRIC]
+    def check_model(self) -> Iterator[Check]:
+        """Yield the checks of the weights from before the refit, on the test events."""
+        job, bounds = self._job, self._bounds
+        scores = {name: np.array(x) for name, x in job.folder.recall("scores").items()}
+        self._scores, self._cases = scores, choose_cases(self._histories, "test", self._limit)
+        for name, number in (("live", self.live), ("reference", self._reference)):
+            if scores and self._is_fair_rival(number):
+                same = name == "reference" and number == self.live
+                scores[name] = scores["live"] if same else self._ndcg(self._version(number))
+        self.comparison = tested = summarise(scores) if scores else None
+        if not (job.start and self._manifest):
+            yield checks.learned_check(tested, checks.is_ample(scores, bounds), bounds)
+            if tested and "live" not in scores and self._track.popular_lead > 0:
+                yield checks.signal_check(tested, self._track.popular_lead, bounds)
+        if not tested:
+            return
+        rivals = {"baseline": tested.best_baseline, "reference": "reference"}
+        tonight = {
+            n: Paired.of(scores["model"], scores[x]) for n, x in rivals.items() if x in scores
+        }
+        self._track = (self._track if job.start else self._track.replace(nights={})).with_night(
+            tonight
+        )
+        if "live" in scores and self._reference != self.live:  # Else the next check is the same.
+            yield checks.loss_check("live", [Paired.of(scores["model"], scores["live"])], bounds)
+        for rival in tonight:
+            name = "live" if rival == "reference" and self._reference == self.live else rival
+            yield checks.loss_check(name, self._track.nights[rival], bounds)
 
+    def check_export(self, version: Path) -> Iterator[Check]:
+        """Yield the checks of what would be served."""
+        job, bounds, export = self._job, self._bounds, LoadedExport(version, self._job.dataset)
+        if self._scores:
+            paired = Paired.of(self._ndcg(export, has_learned=True), self._scores["model"])
+            yield checks.loss_check("export", [paired], bounds)
+        if not self._manifest:
+            return
+        earlier = self._manifest.derived or {"train.exclude_seen": self._manifest.exclude_seen}
+        changed = checks.changed_settings(earlier, job.derived_settings())
+        self.notes += changed.values()
+        unasked = [text for key, text in changed.items() if key.split()[0] not in job.given]
+        is_thin = "live" not in self._scores or not checks.is_ample(self._scores, bounds)
+        # Lists should change with a repair, or with a setting that the user has changed.
+        is_meant = self._changes.rewritten or len(unasked) < len(changed)
+        if unasked or (job.start and is_thin and not is_meant):
+            self.figures["overlap"], users = self._overlap(export)
+            yield checks.lists_check(self.figures["overlap"], users, unasked, bounds)
 
-def _comparison_of(manifest: Manifest) -> Comparison | None:
-    """Return how a version did at the gate, or else on its own test events."""
-    tested = manifest.metrics.get("slices", {}).get("test", {}).get("all")
-    found = (manifest.published and manifest.published.comparison) or tested
-    return Comparison.model_validate(found) if found else None
+    def publication(self) -> Publication:
+        """Return what the new version carries. A model from nothing becomes the reference."""
+        track, reference = self._track, self._reference
+        if not (self._job.start and self._manifest):
+            assert self.comparison
+            track, reference = TrackRecord.after_training(self.comparison), None
+        elif track.earns_reference or self._changes.first_lost is not None:
+            track, reference = track.replace(nights=track.nights | {"reference": []}), None
+        comparison = self.comparison.to_dict() if self.comparison else None
+        return Publication(
+            previous=self.live, comparison=comparison, reference=reference, track=track.model_dump()
+        )
+
+    def _check_predictions(self, cases: Cases, days: DayChecks) -> Iterator[Check]:
+        ranking = export_ranker(self._version(self.live))(cases, 10)
+        self.figures |= {"new_users": cases.user_count, f"live_{METRIC}": ranking.means()[METRIC]}
+        rows = days.row_of(cases.histories.events["times"][cases.target_places[cases.firsts]])
+        usual, found = Sums.pooled(self._track.predicted), []
+        for row in np.unique(rows):
+            day = Ranking.of_lists(cases[rows == row], ranking.top[rows == row])
+            found.append(Sums.of(day.per_user()[METRIC]))
+            yield checks.prediction_check(days.dates[row], found[-1], usual, self._bounds)
+        self._track = self._track.with_predictions(found)
+
+    def _is_fair_rival(self, number: int | None) -> bool:
+        """Return whether there is such a version, and it has seen none of the test events."""
+        start = self._job.dataset.summary.split.test_start or 0
+        return number is not None and lineage.last_seen(self._base.manifest(number)) < start
+
+    def _load(self, number: int) -> LoadedExport:
+        with self._base.fetched(number) as version:
+            return LoadedExport(version, self._job.dataset, self._base.name(number))
+
+    def _ndcg(self, export: LoadedExport, has_learned: bool = False) -> Array:
+        """Return each test user's NDCG@10. What has sold out since counts for no one."""
+        top = export_ranker(export, has_learned)(self._cases, 10).top
+        available = self._job.dataset.items["available"].to_numpy()
+        return Ranking.of_lists(self._cases, top * available[top]).per_user()[METRIC]
+
+    def _overlap(self, export: LoadedExport) -> tuple[float, int]:
+        """Return the share of the latest users' top 10 that the live version has too."""
+        starts, ends = self._histories.bounds[:, 0], self._histories.bounds[:, -1]
+        users = np.flatnonzero(ends > starts)
+        users = users[np.argsort(self._histories.events["times"][ends[users] - 1])[-LIST_USERS:]]
+        new, old = (
+            own.recommend(self._histories, users, ends[users], Slot(10), named=False)["items"]
+            for own in (export, self._version(self.live))
+        )
+        shared = [len(set(a) & set(b) - {""}) for a, b in zip(new, old, strict=True)]
+        return sum(shared) / max(int(np.sum(new != "")), 1), len(users)

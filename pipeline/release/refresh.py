@@ -14,7 +14,7 @@ from pipeline.runs.folder import RunFolder
 from pipeline.runs.prepared import Prepared
 from preprocessing.logs.sources import Inputs
 from preprocessing.refresh import write_catalogue
-from serving.manifest import read_manifest
+from serving.manifest import Publication, read_manifest
 from serving.publishing import BasePath, open_base_path
 
 
@@ -88,9 +88,10 @@ def _count_changes(job: Prepared) -> dict[str, Any]:
 def _publish(job: Prepared, version: Path, base: BasePath, live: int) -> int:
     """Return the number of the version that is then live."""
     while (earlier := base.manifest(live)).name != read_manifest(version).name:
-        comparison = earlier.published.comparison if earlier.published else None
+        carried = {"previous": live, "restores": None, "reference": base.reference()}
+        published = (earlier.published or Publication()).replace(**carried)
         with explaining_storage(base.path):
-            if number := base.add(version, comparison or {}, live, job.config.publish.keep):
+            if number := base.add(version, published, job.config.publish.keep):
                 return number
         live = _live_version(job, base)  # Another publisher came between.
     return live

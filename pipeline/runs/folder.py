@@ -101,6 +101,26 @@ class RunFolder:
                 elif self.mirror:  # After a failure too, for the sake of the checkpoint.
                     self.mirror.push()
 
+    @contextlib.contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Bring back the dataset, settings and start if the block fails. The model needs them."""
+        spare = self.path / ".nextitem-undo"
+        shutil.rmtree(spare, ignore_errors=True)  # Of a command that was killed.
+        notes = "prepare", "dataset-settings", "request", "defaults"
+        paths = [self.dataset, self.start, self.config, *(self._own / f"{n}.json" for n in notes)]
+        try:
+            spare.mkdir()
+            for path in filter(Path.exists, paths):
+                _link(path, spare / path.name)
+            try:
+                yield
+            except Exception:
+                for path in paths if (spare / self.dataset.name).exists() else ():
+                    _put_back(spare / path.name, path)
+                raise
+        finally:
+            shutil.rmtree(spare, ignore_errors=True)
+
     def recall(self, name: str) -> Any:
         """Return what `remember` last stored under this name, or None."""
         path = self._own / f"{name}.json"
@@ -140,6 +160,25 @@ class RunFolder:
             if not folder.is_relative_to(created) or any(folder.iterdir()):
                 break
             folder.rmdir()
+
+
+def _link(source: Path | str, target: Path | str) -> None:
+    """Copy a file or a folder cheaply. nextitem replaces its files, and never writes into one."""
+    if os.path.isdir(source):
+        shutil.copytree(source, target, copy_function=_link)
+        return
+    try:
+        os.link(source, target)
+    except OSError:  # Not every file system has links.
+        shutil.copy2(source, target)
+
+
+def _put_back(spare: Path, path: Path) -> None:
+    if path.is_dir():
+        path.rename(spare.with_suffix(".failed"))
+    path.unlink(missing_ok=True)
+    if spare.exists():
+        spare.rename(path)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ What either has learned cannot be held out, so they decide where the new run's v
 """
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator, Set
 from datetime import UTC, datetime
@@ -20,6 +21,8 @@ from pipeline.runs.folder import RunFolder, open_folder
 from pipeline.runs.model_folder import TrainingRecord, read_key, read_record
 from preprocessing.errors import InputError
 from preprocessing.settings import Input
+from preprocessing.storage import is_url
+from preprocessing.stored import Record
 from serving.manifest import Manifest
 from serving.publishing import BasePath, open_base_path
 
@@ -30,6 +33,15 @@ class Start(NamedTuple):
     model: Path | None = None  # The folder of the weights to begin with.
     record: TrainingRecord | None = None  # Of the model whose structure the new one takes.
     rolled_back: Set[str] = frozenset()  # The keys of models that must not be built on.
+    parent: Path | None = None  # The folder of the model that `model` itself started from.
+
+
+class Gated(Record):
+    """How the gate last judged a model of a run folder."""
+
+    model_key: str
+    published: bool
+    decayed: bool = False  # Whether it fell behind the reference, as a new warm start would.
 
 
 @contextlib.contextmanager
@@ -40,31 +52,50 @@ def starting_model(
     if old is None:
         yield Start()
         return
-    needed = "model/", ".nextitem/start/", ".nextitem/published", "verdict.json"
-    with open_folder(folder if str(old) == folder.name else old, needed) as earlier:
-        yield _choose_start(earlier, base)
+    needed = "model/", ".nextitem/start/", ".nextitem/published", ".nextitem/gated", "verdict.json"
+    is_own = _normal(old) == _normal(folder.name)
+    with open_folder(folder if is_own else old, needed) as earlier:
+        if is_own and not read_record(earlier.model):
+            terminal.say(f"{folder.name} holds no model yet. Training from nothing.")
+            yield Start()
+        else:
+            yield _choose_start(earlier, base)
+
+
+def _normal(folder: PathLike) -> str:
+    return str(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder)
 
 
 def _choose_start(run: RunFolder, base: BasePath | None) -> Start:
-    own, parent, verdict = read_record(run.model), read_record(run.start), Verdict.read(run.verdict)
+    own, parent = read_record(run.model), read_record(run.start)
     if not own:
         raise InputError(f"{run.name} holds no trained model. Leave out --warm-start.")
     undone = {key for path in (base, published_to(run)) if path for key in path.rolled_back()}
-    gated = verdict if verdict and verdict.model_key == own.key else None
-    published = gated and gated.version
+    gated = last if (last := last_gated(run)) and last.model_key == own.key else None
+    has_parent = bool(parent and parent.key not in undone)
     if own.key in undone:
         problem = "was rolled back"
-    elif parent and parent.key in undone and not published:
+    elif parent and not has_parent and not (gated and gated.published):
         problem = "comes from a rolled-back one"
-    elif parent and gated and not published:
+    elif gated and gated.decayed:
+        problem, has_parent = "fell behind the reference version", False
+    elif gated and not gated.published:
         problem = "was not published"
     else:
-        return Start(run.model, own, undone)
-    if parent and parent.key not in undone:
+        return Start(run.model, own, undone, run.start if has_parent else None)
+    if has_parent:
         terminal.say(f"The model in {run.name} {problem}. Starting from the one before it.")
         return Start(run.start, parent, undone)
     terminal.say(f"The model in {run.name} {problem}. Training from nothing.")
     return Start(None, own, undone)
+
+
+def last_gated(folder: RunFolder) -> Gated | None:
+    # Release 0.1.0 noted it only in the verdict.
+    verdict, noted = Verdict.read(folder.verdict), folder.recall("gated")
+    if not noted and verdict and verdict.model_key:
+        return Gated(model_key=verdict.model_key, published=bool(verdict.version))
+    return Gated.model_validate(noted) if noted else None
 
 
 def published_to(folder: RunFolder) -> BasePath | None:

@@ -45,7 +45,9 @@ class TrainingRecord(VersionedRecord):
     REMEDY = "Delete it, and train again."
 
     key: str  # A digest of the dataset, the settings and the model that it started from.
-    files: dict[str, str]  # Of "ids", and of the "evaluated" and the "refitted" weights.
+    files: dict[
+        str, str
+    ]  # Of "ids", of "events", and of the "evaluated" and the "refitted" weights.
     exclude_seen: bool
     blend: dict[str, float] | None  # Weights, by the name of their feature.
     ranker: RankerWeights | None = None
@@ -88,8 +90,9 @@ def save(
     model: Any,
     weights: Mapping[str, list[Array]],
     dataset: Dataset,
+    events: pa.Table,
 ) -> None:
-    """Store each set of a Keras model's weights, and the raw id of each of their rows."""
+    """Store each set of a Keras model's weights, their rows' raw ids, and the `events` seen."""
     for name, values in weights.items():
         model.set_weights(values)
         with replacing(folder / record.files[name]) as temporary:
@@ -100,12 +103,14 @@ def save(
     ids = {kind: pa.ListArray.from_arrays([0, len(own)], own) for kind, own in columns.items()}
     with replacing(folder / record.files["ids"]) as temporary:
         pq.write_table(pa.table(ids), temporary, use_dictionary=False)
+    with replacing(folder / record.files["events"]) as temporary:
+        pq.write_table(events, temporary, use_dictionary=["user"])
     _commit(folder, record)
 
 
 def copy(source: Path, record: TrainingRecord, folder: Path) -> None:
-    """Store another folder's newest weights, with their ids."""
-    files = {name: record.files[name] for name in (record.newest, "ids")}
+    """Store another folder's newest weights, with their ids and events."""
+    files = {n: file for n, file in record.files.items() if n in (record.newest, "ids", "events")}
     for name in files.values():
         with replacing(folder / name) as temporary:
             shutil.copyfile(source / name, temporary)

@@ -15,13 +15,27 @@ from pipeline.runtime import load_tensorflow
 from pipeline.training import checkpoints
 from preprocessing.dataset import Dataset
 from preprocessing.errors import InputError
+from preprocessing.events import TARGET
+from preprocessing.settings import Columns
 
 if TYPE_CHECKING:
     from models.ranking.scorer import Scorer
     from models.recommender import Recommender
+    from pipeline.data.histories import Histories
     from pipeline.data.period import Period
 
 Overrides = Mapping[str, Any] | None
+
+
+def histories_of(folder: RunFolder, dataset: Dataset) -> "Histories":
+    """Return the dataset's events, which the stages of one command load once."""
+    load_tensorflow()
+    from pipeline.data.histories import Histories
+
+    counted = folder.counted(dataset.summary.digest)
+    if "histories" not in counted:
+        counted["histories"] = Histories.load(dataset)
+    return counted["histories"]
 
 
 class Prepared:
@@ -51,8 +65,6 @@ class Prepared:
         self.config = resolve(values, self.dataset)
         self.config = self._stored_config(values) or self.config
         self.key = self._key(self.config)
-        # The stages of one command share their counts.
-        self._periods: dict[str, Period] = folder.counted(self.dataset.summary.digest)
 
     def _stored_config(self, values: Values) -> Config | None:
         """Return the settings of the folder's model or checkpoint, if `values` still ask for it.
@@ -95,16 +107,15 @@ class Prepared:
 
     def period(self, name: str) -> "Period":
         """Return the period that the "evaluated" or the "refitted" weights learn from."""
-        load_tensorflow()
-        from pipeline.data.histories import Histories
+        histories = histories_of(self.folder, self.dataset)
         from pipeline.data.period import Period
 
-        if name not in self._periods:
-            other = next(iter(self._periods.values()), None)
-            histories = other.histories if other else Histories.load(self.dataset)
-            through = "test" if name == "refitted" else "train"
-            self._periods[name] = Period(self.dataset, histories, through)
-        return self._periods[name]
+        counted = self.folder.counted(self.dataset.summary.digest)
+        if name not in counted:
+            counted[name] = Period(
+                self.dataset, histories, "test" if name == "refitted" else "train"
+            )
+        return counted[name]
 
     def scorer(self, name: str) -> "Scorer":
         """Return the stored "evaluated" or "refitted" model, as it would be served."""
@@ -132,6 +143,19 @@ class Prepared:
         period = period if record.counts_baskets else period.without_baskets()
         scoring = record.blend, record.ranker, record.kind_rankers
         return period.scorer(model, record.exclude_seen, *scoring)
+
+    def derived_settings(self) -> Values:
+        """Return what the data may decide, by the key of the setting that would fix it."""
+        summary = self.dataset.summary
+        signals = summary.event_signals.items()
+        return (
+            {
+                "train.exclude_seen": self.trained().exclude_seen,
+                "model.name": self.config.model.name,
+            }
+            | {f"columns.{role}": summary.columns.get(role, "") for role in Columns.model_fields}
+            | {f"events.targets ({name})": signal == TARGET for name, signal in signals}
+        )
 
     def write_config(self) -> None:
         self.folder.write_config(self.config, self.given)

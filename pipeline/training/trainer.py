@@ -152,7 +152,7 @@ class Training:
         files = {name: f"{name}-{self.key[:8]}.keras" for name in weights}
         record = TrainingRecord(
             key=self.key,
-            files=files | {"ids": f"ids-{self.key[:8]}.parquet"},
+            files=files | {name: f"{name}-{self.key[:8]}.parquet" for name in ("ids", "events")},
             exclude_seen=self.exclude_seen,
             **scoring._asdict(),
             settings=ModelSettings(**model.settings.model_dump()),
