@@ -10,7 +10,7 @@ from preprocessing import storage
 from serving.errors import ServingError
 from serving.publishing import BasePath, open_base_path
 
-HISTORY = "nights.json"
+HISTORY = ".nextitem-nights.json"  # Hidden, so that a base path among the logs adds none to them.
 MAX_NIGHTS = 400
 
 

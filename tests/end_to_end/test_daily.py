@@ -14,12 +14,14 @@ from pipeline.cli import main
 from pipeline.errors import RefusedError
 from pipeline.recommend import recommend
 from pipeline.release.gate import Gate
+from pipeline.release.nights import status
 from pipeline.runs import model_folder
 from pipeline.runs.folder import RunFolder
 from pipeline.runs.prepared import Prepared
 from pipeline.training.trainer import Training
 from preprocessing.errors import InputError
 from serving.client import Client
+from serving.manifest import Publication
 from serving.publishing import open_base_path, rollback
 from tests.end_to_end.support import assignments, files_in
 from tests.logs import markov, write_log
@@ -30,8 +32,8 @@ pytestmark = pytest.mark.outside
 SETTINGS = {"train.epochs": 2, "train.batch_size": 512, "model.ranker": False}
 STRUCTURE = {"model.name": "sasrec", "model.width": 16, "model.blocks": 1}
 HISTORIES = markov(length=13)
-# On the second day item 0 is gone, and item 100 is new.
-SECOND = [[item or 100 for item in history] for history in HISTORIES]
+# On the second day item 100 takes the place of item 0.
+SECOND = [[*h[:10], *(item or 100 for item in h[10:])] for h in HISTORIES]
 
 
 def second_day(folder, histories=SECOND):
@@ -53,9 +55,8 @@ def failures(folder):
 def first_day(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
     log = write_log(folder / "first.csv", [history[:10] for history in HISTORIES])
-    metrics = stages.run(
-        log, folder / "run", settings=SETTINGS | STRUCTURE, publish=folder / "live"
-    )
+    places = {"warm_start": folder / "run", "publish": folder / "live"}
+    metrics = stages.run(log, folder / "run", settings=SETTINGS | STRUCTURE, **places)
     assert metrics["verdict"]["version"] == 1
     return folder
 
@@ -96,7 +97,7 @@ def test_a_server_follows_an_ordinary_day_and_its_rollback(shop, capfd):
         client.result()
     assert "Version 3, a copy of 1, is live in place of 2." in capfd.readouterr().out
     metrics = stages.evaluate(shop / "run")
-    assert metrics["training"]["warm_start"]["items"] == {"kept": 59, "new": 1, "gone": 1}
+    assert metrics["training"]["warm_start"]["items"] == {"kept": 60, "new": 1, "gone": 0}
     assert len(metrics["training"]["epochs"]) == 1
     assert nightly(shop) == 3
     assert "replaced or rolled back" in capfd.readouterr().err
@@ -115,7 +116,9 @@ def test_after_a_rollback_the_live_model_answers_and_is_built_on(shop, capfd):
     assert nightly(shop) == 0
     assert not recommend(shop / "live", history=["i100"])["fallback"]
     child = shop / "child"
-    stages.prepare(write_log(shop / "3.csv", markov(length=16)), child, warm_start=shop / "run")
+    stages.prepare(
+        write_log(shop / "3.csv", [[*h, 1, 8, 57] for h in SECOND]), child, warm_start=shop / "run"
+    )
     rollback(shop / "live")
     for directory in ("live", "run", "live/3"):
         answer = recommend(shop / directory, history=["i100"])
@@ -164,62 +167,128 @@ def test_a_warm_start_begins_with_each_ids_vector_and_holds_out_only_new_events(
             (job.dataset.items["id"], model),
         )
     )
-    for item in range(1, 60):
+    for item in range(60):
         np.testing.assert_allclose(new[f"i{item}"], old[f"i{item}"], atol=1e-6)
-    np.testing.assert_allclose(new["i100"], (old["i20"] + old["i40"]) / 2, atol=1e-6)
+    np.testing.assert_allclose(new["i100"], (old["i0"] + old["i20"] + old["i40"]) / 3, atol=1e-6)
 
 
-def test_shuffled_labels_are_refused_and_not_built_on(shop, capfd):
-    before, first = files_in(shop / "live"), model_folder.read_key(shop / "run" / "model")
-    second_day(shop, np.random.default_rng(0).permutation(np.ravel(SECOND)).reshape(-1, 13))
-    assert nightly(shop) == 3
-    assert "signal" in failures(shop)
-    assert "a scrambled log" in capfd.readouterr().err
-    assert "<h1>Not published</h1>" in (shop / "run" / "report.html").read_text()
-    assert files_in(shop / "live") == before
-    assert [path.name for path in (shop / "run" / "export").iterdir()] == ["1"]
+def verdict_of(shop):
+    return json.loads((shop / "run" / "verdict.json").read_text())
+
+
+def test_a_scrambled_day_is_refused_before_training_and_every_night_until_it_is_settled(
+    shop, capfd
+):
+    def results():
+        return (
+            files_in(shop / "live" / "1")
+            | files_in(shop / "run" / "dataset")
+            | files_in(shop / "run" / "model")
+        )
+
+    before, scrambled = results(), np.array(SECOND)
+    scrambled[:, 10:] = np.random.default_rng(0).permuted(scrambled[:, 10:], axis=0)
+    times = [[*range(10), 30, 31, 32, 60, 61, 62]] * len(SECOND)
+    for histories in (scrambled, [[*h, 1, 8, 57] for h in scrambled]):
+        write_log(shop / "second.csv", histories, times)
+        assert nightly(shop, "--json") == 3
+        out, error = capfd.readouterr()
+        assert json.loads(out) == {"verdict": verdict_of(shop)}
+        assert (verdict_of(shop)["outcome"], failures(shop)) == ("bad_data", {"prediction"})
+        assert "bad data" in (shop / "run" / "report.html").read_text()
+        assert "On 2023-11-16" in error
+        assert "--set filter.skip_days=2023-11-16;" in error
+        assert results() == before
+
+    assert (
+        stages.refresh(shop / "run", settings={"export.k": 3}, publish=shop / "live")["version"]
+        == 2
+    )
+    assert nightly(shop, "--set", "filter.skip_days=2023-11-16") == 0
+    found = status(shop / "live")
+    assert [night["outcome"] for night in found["nights"]] == [
+        "published",
+        *["bad_data"] * 2,
+        "published",
+    ]
+    assert (found["live"], found["reference"]) == (3, 1)
+
+
+def test_an_accepted_day_is_learned_and_a_worse_model_is_not_built_on(shop):
+    first, shuffled = model_folder.read_key(shop / "run" / "model"), np.array(HISTORIES)
+    shuffled[:, 10] = np.random.default_rng(0).permutation(shuffled[:, 10])
+    second_day(shop, shuffled)
+    damage = {"publish.accept_days": "2023-11-15", "publish.max_lead_lost": 0.1}
+    damage |= {"train.learning_rate": 40, "model.blend": "false", "train.refit": "false"}
+    assert nightly(shop, *assignments(damage)) == 3
+    assert (verdict_of(shop)["outcome"], failures(shop)) == ("worse_model", {"live", "baseline"})
+    assert "accepts it" in str(verdict_of(shop)["checks"])
     stages.prepare(second_day(shop), shop / "third", warm_start=shop / "run")
     assert Prepared(RunFolder(shop / "third")).start.key == first
 
 
-def test_a_model_of_shuffled_labels_loses_to_the_live_version_on_true_events(shop):
-    shuffled = np.array(HISTORIES)
-    shuffled[:, :11] = np.random.default_rng(0).permuted(shuffled[:, :11], axis=0)
-    second_day(shop, shuffled)
-    assert nightly(shop, "--set=model.blend=false", "--set=train.refit=false") == 3
-    assert "live" in failures(shop)
+def test_late_events_a_repair_and_an_erasure_are_published_at_once(shop):
+    def start_after(histories):
+        second_day(shop, histories)
+        assert nightly(shop) == 0
+        return model_folder.read_key(shop / "run" / ".nextitem" / "start")
+
+    first = model_folder.read_key(shop / "run" / "model")
+    assert start_after([h[: 13 if n % 9 else 10] for n, h in enumerate(SECOND)]) == first
+    assert start_after(SECOND) == first
+    assert "Events have been added to the time that was learned: 102." in verdict_of(shop)["notes"]
+    repaired = [[*h[:12], h[12] if n % 3 else 5] for n, h in enumerate(SECOND)]
+    assert start_after(repaired) == first
+    assert start_after(repaired[:-1]) is None  # Every earlier model has seen that user.
+    assert "Users have been erased from the log: 1." in verdict_of(shop)["notes"]
+    assert not [path for path, data in files_in(shop / "run").items() if b"u299" in data]
+    assert status(shop / "live")["reference"] == 5
+
+
+def test_a_first_log_of_noise_is_refused_and_not_built_on(tmp_path, capfd):
+    second_day(tmp_path, markov(follows=0))
+    assert nightly(tmp_path, *assignments(STRUCTURE)) == 3
+    assert (verdict_of(tmp_path)["outcome"], failures(tmp_path)) == ("bad_data", {"learned"})
+    stages.prepare(second_day(tmp_path), tmp_path / "run", warm_start=tmp_path / "run")
+    assert Prepared(RunFolder(tmp_path / "run")).start is None
 
 
 def test_a_log_cut_to_a_tenth_is_refused(shop):
     second_day(shop, SECOND[:30])
     assert nightly(shop) == 3
-    assert {"rows", "evidence"} <= failures(shop)
+    assert (verdict_of(shop)["outcome"], failures(shop)) == ("bad_data", {"rows"})
 
 
-def test_a_log_with_nothing_new_is_refused_before_any_training(shop, capfd):
+def test_a_quiet_day_and_a_failure_change_nothing_but_the_verdict(shop, capfd):
     before = files_in(shop / "run" / "dataset") | files_in(shop / "run" / "model")
-    log = second_day(shop, [history[:2] for history in SECOND])
+    log = second_day(shop, [history[:10] for history in HISTORIES])
     assert nightly(shop) == 3
     assert "too few events after 2023-11-15T07:13:20" in capfd.readouterr().err
-    assert files_in(shop / "run" / "dataset") | files_in(shop / "run" / "model") == before
+    assert verdict_of(shop)["outcome"] == "quiet"
     with pytest.raises(InputError, match="too few events"):
         stages.run(log, shop / "other", warm_start=shop / "run")
+    log.write_text("user_id,item_id,timestamp\n")
+    assert nightly(shop) == 2
+    assert verdict_of(shop)["outcome"] == "failed"
+    assert "is empty" in verdict_of(shop)["notes"][0]
+    assert files_in(shop / "run" / "dataset") | files_in(shop / "run" / "model") == before
 
 
 def test_a_publisher_who_is_overtaken_is_judged_again(shop, monkeypatch):
     rival, checks = open_base_path(shop / "other"), Gate.check_export
 
     def overtake(self, version):
+        monkeypatch.undo()
         copy = shutil.copytree(version, shop / "copy")
         manifest = copy / "assets.extra" / "manifest.json"
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"model_key": "rival"}))
-        rival.add(copy, {}, None, 2)
+        rival.add(copy, Publication(), 2)
         return checks(self, version)
 
     monkeypatch.setattr(Gate, "check_export", overtake)
-    with pytest.raises(RefusedError, match="too few new events"):
-        stages.publish(shop / "run", rival.path)
-    assert list(rival.manifests()) == [1]
+    verdict = stages.publish(shop / "run", rival.path)
+    assert (verdict["live"], verdict["version"]) == (1, 2)
+    assert {"rows", "catalogue"} < {check["name"] for check in verdict["checks"]}
 
 
 @pytest.mark.parametrize(

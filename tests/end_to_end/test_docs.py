@@ -93,7 +93,8 @@ def test_the_examples_run(shop, monkeypatch):
             if kind == "python":
                 exec(block, {})
             elif "benchmarks/" not in block:
-                if "--warm-start" in block:
+                if "--warm-start" in block:  # The same command serves the second night.
+                    assert cli.main(commands(block)[0]) == 0
                     shop(range(12, 16))
                 for command in commands(block):
                     assert cli.main(command) == 0, command

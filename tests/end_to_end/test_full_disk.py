@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from pipeline import stages
+from serving.manifest import Publication
 from serving.publishing import open_base_path
 from tests.end_to_end.support import COMMAND, files_in
 from tests.end_to_end.test_daily import HISTORIES, SETTINGS, STRUCTURE
@@ -29,7 +30,7 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("full")
     log = write_log(folder / "log.csv", HISTORIES)
     stages.run(log, folder / "run", settings=SETTINGS | STRUCTURE, publish=folder / "live")
-    open_base_path(folder / "live").add(folder / "live" / "1", {}, 1, 2)
+    open_base_path(folder / "live").add(folder / "live" / "1", Publication(previous=1), 2)
     return folder
 
 
@@ -67,5 +68,7 @@ def test_one_message_and_earlier_results_are_whole(shop, tmp_path, free, command
         for side in ("before", "after")
     )
     results = [path for path in before if ".nextitem" not in path.parts]
+    if command.startswith("publish"):  # These tell of the failure, if there is room.
+        results = [path for path in results if path.name not in ("verdict.json", "report.html")]
     assert [path for path in results if after.get(path) != before[path]] == []
     assert not [path for path in after.keys() - before.keys() if path.name == "saved_model.pb"]

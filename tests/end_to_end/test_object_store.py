@@ -8,6 +8,7 @@ import pytest
 from pipeline import stages
 from pipeline.cli import main
 from pipeline.recommend import recommend, recommend_all
+from pipeline.release.nights import status
 from pipeline.runs.folder import open_folder
 from preprocessing import storage
 from preprocessing.errors import InputError
@@ -25,14 +26,13 @@ def test_two_days_and_a_rollback(bucket, tmp_path):
     for day, length in ((1, 10), (2, 13)):
         write_log(tmp_path / "log.csv", [history[:length] for history in HISTORIES])
         store.upload(["log.csv"], tmp_path)
-        start = run if day == 2 else None
         metrics = stages.run(
-            f"{bucket}/log.csv", run, settings=SETTINGS | STRUCTURE, warm_start=start, publish=live
+            f"{bucket}/log.csv", run, settings=SETTINGS | STRUCTURE, warm_start=run, publish=live
         )
         assert metrics["verdict"]["version"] == day
     names = Store(run).list()
     assert {"report.html", "dataset/summary.json", "export/1/saved_model.pb"} <= set(names)
-    assert len([name for name in names if name.startswith("model/")]) == 4
+    assert len([name for name in names if name.startswith("model/")]) == 5
     assert json.loads(Store(run).read("metrics.json"))["training"]["warm_start"]
     assert stages.export(run) == f"{run}/export/2"
     assert recommend(run, history=["i3"])["items"][0] == "i22"
@@ -40,6 +40,7 @@ def test_two_days_and_a_rollback(bucket, tmp_path):
     assert store.read("all.csv").count(b"\n") == 601
     with pytest.raises(InputError, match=r"shop/log\.csv was not written by nextitem"):
         recommend_all(run, f"{bucket}/log.csv")
+    assert [night["version"] for night in status(live)["nights"]] == [1, 2]
     assert main(["rollback", live]) == 0
     assert stages.evaluate_export(live, tmp_path / "log.csv")["export"] == f"{live}3"
 

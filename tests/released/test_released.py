@@ -14,7 +14,6 @@ from serving.publishing import rollback
 from serving.session import Session
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
-OPEN_GATE = {"publish.min_users": 10, "publish.min_hits": 1, "publish.tolerance": 1}
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.removesuffix(".tar.xz"))
@@ -76,6 +75,6 @@ def test_a_base_path_is_scored_and_rolled_back(expected):
 @pytest.mark.outside
 def test_the_next_night_starts_from_a_stored_run_and_meets_a_stored_version(expected):
     nightly = {"items": "items.csv", "warm_start": "cafe", "publish": "live"}
-    metrics = stages.run("18-days.csv", "cafe", settings=OPEN_GATE, **nightly)
+    metrics = stages.run("18-days.csv", "cafe", **nightly)
     assert metrics["training"]["warm_start"]["items"] == {"kept": 32, "new": 0, "gone": 0}
     assert (metrics["verdict"]["live"], metrics["verdict"]["version"]) == (2, 3)

@@ -9,7 +9,7 @@ import pytest
 from preprocessing import object_store, storage
 from preprocessing.object_store import Store
 from serving.errors import ServingError
-from serving.manifest import GRAPH, MANIFEST, read_manifest
+from serving.manifest import GRAPH, MANIFEST, Publication, read_manifest
 from serving.publishing import open_base_path, rollback
 
 
@@ -24,8 +24,12 @@ def source(exported):
     return exported("sasrec")
 
 
-def add(base, source, label, keep=9):
-    return base.add(source, {"label": label}, base.live(), keep)
+def add(base, source, label, keep=9, reference=None):
+    return base.add(
+        source,
+        Publication(previous=base.live(), comparison={"label": label}, reference=reference),
+        keep,
+    )
 
 
 def labels(base):
@@ -60,11 +64,22 @@ def test_pruning_keeps_what_a_rollback_needs_and_what_is_not_ours(base, source):
         assert (foreign / "notes.txt").read_bytes() == b"mine"
 
 
+def test_the_reference_outlives_pruning(base, source):
+    add(base, source, "a")
+    for label in "bcd":
+        add(base, source, label, keep=2, reference=1)
+    assert (labels(base), base.reference()) == ({1: "a", 3: "c", 4: "d"}, 1)
+    add(base, source, "e", keep=2)
+    assert (labels(base), base.reference()) == ({4: "d", 5: "e"}, 5)
+
+
 def test_of_publishers_who_judged_the_same_live_version_one_wins(base, source):
     live = add(base, source, "a")
 
     def publish(label):
-        return open_base_path(base.path).add(source, {"label": label}, live, 2)
+        return open_base_path(base.path).add(
+            source, Publication(previous=live, comparison={"label": label}), 2
+        )
 
     with ThreadPoolExecutor(4) as pool:
         numbers = dict(zip(pool.map(publish, "wxyz"), "wxyz", strict=True))

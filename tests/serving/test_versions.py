@@ -25,7 +25,7 @@ from serving import versions
 from serving.client import Client
 from serving.errors import ServingError
 from serving.export import saved_model
-from serving.manifest import MANIFEST, read_manifest
+from serving.manifest import MANIFEST, Publication, read_manifest
 from serving.publishing import open_base_path
 from serving.server import serve
 from serving.server.service import Service
@@ -137,7 +137,7 @@ def test_so_can_a_published_or_restored_version(exported, tmp_path, folders, fil
     live.chmod(folders)
     base = open_base_path(live)
     for earlier in (None, 1):
-        base.add(source, {}, earlier, keep=3)
+        base.add(source, Publication(previous=earlier), keep=3)
     base.roll_back()
     for number in "123":
         assert modes_in(live / number) == {(True, folders), (False, files)}
