@@ -3,30 +3,58 @@
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.config import flatten
 from pipeline.files import write_text
 from pipeline.release.verdict import Verdict
+from pipeline.report import wording
+from pipeline.report.nights import NightRow, to_the_minute
+from pipeline.report.standing import Standing, position
 from pipeline.runs.prepared import Prepared
+from preprocessing.errors import InputError
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 def write_report(job: Prepared) -> None:
-    """Write the page for a folder's metrics, and for the gate's verdict if there is one."""
-    folder, verdict = job.folder, Verdict.read(job.folder.verdict)
-    metrics = job.metrics()
+    """Write the page for a folder's data, and for its metrics, verdict and nights if it has any."""
+    folder = job.folder
+    try:
+        metrics = job.metrics()
+    except InputError:  # No model was trained on this dataset with these settings.
+        metrics = None
     page = render(
-        metrics=metrics and metrics.to_dict(),
+        metrics=metrics.to_dict() if metrics else None,
+        findings=folder.recall("findings") if metrics else None,
         summary=job.dataset.summary.to_dict(),
-        findings=folder.recall("findings"),
-        verdict=verdict and verdict.to_dict(),
+        verdict=Verdict.read(folder.verdict),
+        nights=folder.recall("nights") or [],
         settings=flatten(job.config.section()),
         given=job.given,
     )
     write_text(folder.report, page)
 
 
-def render(**facts: Any) -> str:
+def render(
+    metrics: dict[str, Any] | None,
+    findings: dict[str, Any] | None,
+    nights: Sequence[dict[str, Any]],
+    **facts: Any,
+) -> str:
+    template = _environment().get_template("report.html")
+    return template.render(
+        facts,
+        metrics=metrics,
+        findings=findings or {},
+        standing=Standing.of(metrics) if metrics else None,
+        nights=[NightRow.of(night) for night in nights],
+        words=wording.PURCHASES if findings and findings.get("purchases") else wording.ANY_EVENTS,
+    )
+
+
+def _environment() -> "jinja2.Environment":
     import jinja2
 
     environment = jinja2.Environment(
@@ -36,17 +64,22 @@ def render(**facts: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["ticks"] = ticks
+    environment.globals |= {"ticks": ticks, "wording": wording}
     environment.filters |= {
         "count": "{:,.0f}".format,
         "metric": "{:.4f}".format,
         "lead": lambda value: f"{value:+.4f}".replace("-", "−"),
         "percent": "{:.1%}".format,
-        "words": lambda name: name.replace("_", " "),
+        "axis": lambda value: f"{value / 1000:g}k" if value >= 10_000 else f"{value:g}",
+        "share": wording.share,
+        "of_100": wording.of_100,
+        "position": position,
+        "minute": to_the_minute,
+        "spaced": lambda name: name.replace("_", " "),
         "duration": lambda seconds: str(timedelta(seconds=round(seconds))),
         "time": lambda micros: f"{datetime.fromtimestamp(micros / 1e6, UTC):%Y-%m-%d %H:%M}",
     }
-    return environment.get_template("report.html").render(facts)
+    return environment
 
 
 def ticks(values: Sequence[float]) -> list[float]:

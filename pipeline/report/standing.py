@@ -27,7 +27,7 @@ def position(lead: Mapping[str, Any]) -> Position:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Matchup:
     """The model against the best baseline, for one placement or one slice."""
 
     name: str
@@ -48,8 +48,13 @@ class Contest:
         return position(self.lead)
 
     @property
+    def quoted(self) -> str:
+        """A placement's name, as it reads in a sentence."""
+        return f'"{self.name}"'
+
+    @property
     def subject(self) -> str:
-        """The name, as it reads in a sentence."""
+        """A slice's name, as it reads in a sentence."""
         if self.name.startswith("type:"):
             return f"{self.name.removeprefix('type:')} events"
         return _SLICES.get(self.name, self.name)
@@ -57,8 +62,8 @@ class Contest:
 
 @dataclass(frozen=True)
 class Standing:
-    placements: list[Contest]
-    slices: list[Contest]  # Of `next`.
+    placements: list[Matchup]
+    slices: list[Matchup]  # Of `next`.
 
     @classmethod
     def of(cls, metrics: Mapping[str, Any]) -> Self:
@@ -66,7 +71,7 @@ class Standing:
         slices = dict(metrics["slices"].get("test", {}))
         kinds = {"next": slices.pop("all")} if slices else {}
         kinds |= {kind: own["comparison"] for kind, own in metrics.get("placements", {}).items()}
-        return cls(_contests(kinds), _contests(slices))
+        return cls(_matchups(kinds), _matchups(slices))
 
     @property
     def headline(self) -> str:
@@ -75,7 +80,7 @@ class Standing:
             return "There are no test events to compare the model and the baselines by."
         clauses: list[str] = []
         for found, relation in _RELATIONS.items():
-            if kinds := [own.name for own in self.placements if own.position == found]:
+            if kinds := [own.quoted for own in self.placements if own.position == found]:
                 rival = "it" if clauses else "the best baseline"
                 clauses.append(f"{relation} {rival} for {_listed(kinds)}")
         sentences = [f"The model is {_listed(clauses, ', and ')}."]
@@ -85,8 +90,8 @@ class Standing:
         if missed := [own.subject for own in self.slices if not own.ndcg]:
             faults.append(f"has no hit on {_listed(missed, ' or ')}")
         if faults:
-            sentences.append(f"Within next, it {', and '.join(faults)}.")
-        if empty := [own.name for own in self.placements if not own.ndcg]:
+            sentences.append('Within "next", it ' + ", and ".join(faults) + ".")
+        if empty := [own.quoted for own in self.placements if not own.ndcg]:
             sentences.append(f"It has no hit for {_listed(empty, ' or ')}.")
         return " ".join(sentences)
 
@@ -98,7 +103,7 @@ class Standing:
             return ""
         return (
             "A loss on first-time items is usual where users repeat, since their own items fill "
-            "the list. To show them others, use the placement discover."
+            'the list. To show them others, use the placement "discover".'
         )
 
     @property
@@ -111,8 +116,8 @@ class Standing:
         return "ahead" if sound and "ahead" in positions else "level"
 
 
-def _contests(comparisons: Mapping[str, Any]) -> list[Contest]:
-    return [Contest.of(name, own) for name, own in comparisons.items() if own["best_baseline"]]
+def _matchups(comparisons: Mapping[str, Any]) -> list[Matchup]:
+    return [Matchup.of(name, own) for name, own in comparisons.items() if own["best_baseline"]]
 
 
 def _listed(words: Sequence[str], last: str = " and ") -> str:

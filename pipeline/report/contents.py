@@ -1,0 +1,72 @@
+"""What a placement's lists hold: which items most often, and how many repeats and new items."""
+
+from typing import Any
+
+import numpy as np
+
+from models.settings import PADDING
+from pipeline.data.cases import Cases
+from pipeline.data.period import Period
+from pipeline.evaluation.rankers import Ranking
+from pipeline.report.outcomes import LIST_LENGTH
+from preprocessing.arrays import Array
+from preprocessing.dataset import Dataset
+from preprocessing.events import TARGET
+
+COMMONEST_SHOWN, LEADERS_SHOWN = 10, 5
+
+
+def describe_lists(ranking: Ranking, period: Period) -> dict[str, Any]:
+    """The shares of repeats and of new items are of the lists' filled places."""
+    cases, lists = ranking.cases, ranking.top[:, :LIST_LENGTH]
+    filled = lists != PADDING
+    places = max(filled.sum(), 1)
+    return {
+        "lists": len(lists),
+        "distinct": len(np.unique(lists[filled])),
+        "repeats": float(_had(cases, lists, period.sizes.items)[filled].sum() / places),
+        "new": float(np.sum(period.counts[lists[filled]] == 0) / places),
+        "target_repeats": float(cases.repeats().mean()),
+        "target_new": float(np.mean(period.counts[cases.targets()[1]] == 0)),
+        "commonest": most_recommended(period.dataset, lists),
+    }
+
+
+def most_recommended(dataset: Dataset, lists: Array) -> list[dict[str, Any]]:
+    """Return the items that most lists hold, and those that most often come first.
+
+    Postage is of the second sort: few users pay it, but it heads each of their lists.
+    """
+    held, first = (
+        np.bincount(part[part != PADDING], minlength=len(dataset.items)) / len(lists)
+        for part in (lists, lists[:, 0])
+    )
+    items = np.union1d(_largest(held, COMMONEST_SHOWN), _largest(first, LEADERS_SHOWN))
+    items = items[np.argsort(-held[items], stable=True)]
+    return [
+        named | {"share": float(held[item]), "first": float(first[item])}
+        for item, named in zip(items, name_items(dataset, items), strict=True)
+    ]
+
+
+def name_items(dataset: Dataset, items: Array) -> list[dict[str, Any]]:
+    """Return the id, title and intent of each item but padding."""
+    rows = dataset.items.select(["id", "title", "intent"]).take(items[items != PADDING])
+    return [
+        row | {"intent": dataset.intents["id"][row["intent"]].as_py()} for row in rows.to_pylist()
+    ]
+
+
+def _largest(shares: Array, count: int) -> Array:
+    return np.argsort(-shares, stable=True)[: min(count, int(np.count_nonzero(shares)))]
+
+
+def _had(cases: Cases, lists: Array, item_count: int) -> Array:
+    """Return which of [cases, k] items were a target earlier in their case's history."""
+    parts, start = [], 0
+    for block in cases.blocks(item_count):
+        history = block.history(["items", "signals"])
+        own = history["items"] * (history["signals"] == TARGET)
+        parts.append((lists[start : start + len(block), :, None] == own[:, None]).any(axis=2))
+        start += len(block)
+    return np.concatenate(parts)
