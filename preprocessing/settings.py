@@ -1,7 +1,8 @@
 """The settings that `prepare` reads."""
 
 import codecs
-from datetime import UTC, date, datetime
+import re
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -15,6 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+_DAYS_IN = {"d": 1, "w": 7}
+_LONGEST_SPAN_DAYS = 36_525
+
 
 def _as_names(value: object) -> object:
     if isinstance(value, str):
@@ -27,6 +31,41 @@ def _as_moment(value: object) -> object:
     if isinstance(value, int) and 1900_01_01 <= value <= 2099_12_31:
         return datetime.strptime(str(value), "%Y%m%d")
     return value.isoformat() if isinstance(value, date) else value
+
+
+def _span_days(span: str) -> int:
+    return int(span[:-1]) * _DAYS_IN[span[-1]]
+
+
+def _as_moment_or_span(value: object) -> object:
+    """What looks like a count with a unit must be a span, such as 180d. So must a count below 1."""
+    text = str(value).strip().lower()
+    if not re.fullmatch(r"[+-]?[\d.]+ *[a-z]+|0|-\d+", text):
+        return _as_moment(value)
+    if not re.fullmatch(r"[0-9]+[dw]", text) or not 0 < _span_days(text) <= _LONGEST_SPAN_DAYS:
+        raise ValueError(
+            "write a date, or a whole number of days or weeks to count back, such as 180d or 26w, "
+            "from 1 day to 100 years"
+        )
+    return text
+
+
+def _as_days(value: object) -> object:
+    """Dates in order, each once. No dates are the same as no setting."""
+    if isinstance(value, str):
+        value = [part for part in value.split(",") if part.strip()]
+    if value is None:
+        return None
+    days = value if isinstance(value, list | tuple | set) else [value]
+    return sorted({_as_day(day) for day in days}) or None
+
+
+def _as_day(value: object) -> date:
+    text = str(value).strip()
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a date; write it like 2026-01-31") from None
 
 
 def _known_encoding(name: str) -> str:
@@ -52,9 +91,12 @@ def _as_delimiter(text: str) -> str:
 
 
 Column = Annotated[StrictInt, Field(ge=0)] | str | None
+Days = Annotated[tuple[date, ...] | None, BeforeValidator(_as_days)]
 Delimiter = Annotated[str, AfterValidator(_as_delimiter)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Moment = Annotated[datetime, BeforeValidator(_as_moment)]
+Span = Annotated[str, Field(pattern=r"^[0-9]+[dw]$")]
+MomentOrSpan = Annotated[datetime | Span, BeforeValidator(_as_moment_or_span)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), Field(min_length=1)]
 
 
@@ -134,6 +176,12 @@ class Input(Section):
         gt=0,
         description="Times that this many empty years part from the rest are rejected.",
     )
+    max_hours_ahead: float = Field(
+        default=24.0,
+        ge=0,
+        allow_inf_nan=False,
+        description="Times more than this many hours after the present are rejected.",
+    )
     intent_separator: str = Field(
         default="|",
         description='Parts several intents in one cell; the first is used. "" for none.',
@@ -147,11 +195,14 @@ class Input(Section):
         """A user who has changed the separator has said how categories are parted."""
         return self.intent_separator == "|"
 
+    @property
+    def zone(self) -> tzinfo:
+        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+
     def microseconds(self, moment: datetime) -> int:
         """A date from the settings as microseconds since the epoch."""
         if moment.tzinfo is None:
-            zone = UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
-            moment = moment.replace(tzinfo=zone)
+            moment = moment.replace(tzinfo=self.zone)
         return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // datetime.resolution
 
 
@@ -159,8 +210,11 @@ class Filter(Section):
     """Which valid rows are kept."""
 
     events: Names | None = Field(default=None, description="The event types to keep. All if unset.")
-    since: Moment | None = Field(default=None, description="Keep events at or after this time.")
+    since: MomentOrSpan | None = Field(
+        default=None, description="Keep events at or after this time, or of the last 180d or 26w."
+    )
     until: Moment | None = Field(default=None, description="Keep events before this time.")
+    skip_days: Days = Field(default=None, description="Dates whose rows are all left out.")
     min_rating: float | None = Field(default=None, description="Keep events rated at least this.")
     drop_duplicates: bool = Field(
         default=True,
@@ -231,3 +285,16 @@ class Settings(Section):
     windows: WindowSettings = Field(
         default_factory=WindowSettings, description="How histories are cut."
     )
+
+    def since_microseconds(self, now: datetime | None = None) -> int | None:
+        """`filter.since` as microseconds since the epoch.
+
+        A span counts back in calendar days from `filter.until`, or else from the start of the day
+        that holds `now`, which is the present by default.
+        """
+        since, end, zone = self.filter.since, self.filter.until, self.input.zone
+        if isinstance(since, str):
+            if end is None:
+                end = datetime.combine((now or datetime.now(UTC)).astimezone(zone).date(), time())
+            since = (end.astimezone(zone) if end.tzinfo else end) - timedelta(_span_days(since))
+        return None if since is None else self.input.microseconds(since)

@@ -27,6 +27,9 @@ class Job:
     columns: Mapping
     catalogue_columns: Mapping
     time_format: str | None
+    # The launcher reads the clock once, so that all workers agree. Both are in microseconds.
+    now: int
+    since: int | None
     # A scratch table of the catalogue, as `read_catalogue` gives it.
     catalogue: str | None
     # Users are hashed into this many ranges. A shard is some adjoining ranges.

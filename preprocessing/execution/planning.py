@@ -1,6 +1,7 @@
 """What is settled before any worker starts: the columns, the time format and the catalogue."""
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 
 import pyarrow as pa
@@ -54,7 +55,7 @@ def plan(
     report: Callable[[str], None],
 ) -> Job:
     """`origins` has what the user calls each of the files that are copies."""
-    scratch, out = folders
+    scratch = folders[0]
     spelling, catalogue_spelling = (s._replace(origins=origins) for s in spellings(settings))
     log = Sample(logs, spelling, scratch)
     if not log.headers:
@@ -79,18 +80,19 @@ def plan(
     if items:
         table = items.read(catalogue_columns, settings, report)
         catalogue = save(storage.join(scratch, "catalogue"), table)
-    buckets = _count_buckets(logs, sizes)
+    now = datetime.now(UTC)
     return Job(
         settings,
         spelling,
         columns,
         catalogue_columns,
         time_format,
+        settings.input.microseconds(now),
+        settings.since_microseconds(now),
         catalogue,
-        buckets,
+        _count_buckets(logs, sizes),
         sizes,
-        scratch,
-        out,
+        *folders,
     )
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from preprocessing.arrays import Array, encode, hash_text
 from preprocessing.events import COLUMN_FIELDS
 from preprocessing.execution.job import Job
-from preprocessing.logs.clock import count_days, local_days
+from preprocessing.logs.clock import HOUR, count_days, local_days
 from preprocessing.logs.fields import RoleColumns, without_point_zero
 from preprocessing.logs.formats.base import REPEATED_HEADER
 from preprocessing.logs.times import UNREADABLE, parse_times
@@ -66,7 +66,8 @@ def sift(cells: RoleColumns, guest_ids: Collection[str], job: Job) -> tuple[pa.T
             raise too_many_types()
         types = _RowTypes(as_type_names(distinct), codes)
 
-    wanted = np.ones(size, bool)
+    skipped = _is_skipped(events["time"], job)
+    tally.filtered["skipped_day"], wanted = int(skipped.sum()), ~skipped
     for reason, unwanted in _filters(events, types, faults, job):
         dropped = unwanted & wanted
         tally.filtered[reason] = int(dropped.sum())
@@ -77,12 +78,10 @@ def sift(cells: RoleColumns, guest_ids: Collection[str], job: Job) -> tuple[pa.T
             tally.itemless = types.count(dropped)
     _reject(cells, faults, wanted, tally, job)
     valid = ~np.logical_or.reduce(list(faults.values()))
-    if "timestamp" in columns:
-        dated = events["time"][wanted & ~valid & ~faults["unreadable_time"]]
-        tally.rejected_by_day.update(count_days(local_days(dated, job.settings.input.timezone)))
+    _date_rejects(events["time"], wanted & ~valid, faults, tally, job)
     if job.catalogue:
-        # `filter.until` stands for a log that ends there, so later events tell nothing.
-        removed = valid & ~wanted & ~_is_late(events["time"], job)
+        # `filter.until` and `.skip_days` stand for a log without those rows, so they tell nothing.
+        removed = valid & ~wanted & ~skipped & ~_is_late(events["time"], job)
         tally.note_filtered(columns["item"].filter(removed), events["time"][removed], job)
 
     keep = wanted & valid
@@ -112,6 +111,7 @@ def _parse(
     if "timestamp" in columns:
         events["time"] = parse_times(columns["timestamp"], job.time_format, settings.timezone)
         faults["unreadable_time"] = events["time"] == UNREADABLE
+        faults["future_time"] = events["time"] > job.now + settings.max_hours_ahead * HOUR
     if "order" in columns:
         events["order"], events["order_fraction"], valid = parse_numbers(columns["order"])
         faults["unreadable_order"] = ~valid
@@ -152,17 +152,26 @@ def _filters(
     events: dict[str, Any], types: _RowTypes, faults: dict[str, Array], job: Job
 ) -> Iterator[tuple[str, Array]]:
     """Each filter's reason and rows. A filter passes a row whose value it cannot read."""
-    keep, microseconds = job.settings.filter, job.settings.input.microseconds
+    keep = job.settings.filter
     if keep.events:
         yield "event_type", ~np.isin(types.names, as_type_names(pa.array(keep.events)))[types.codes]
     if keep.since or keep.until:
-        early = events["time"] < (microseconds(keep.since) if keep.since else -np.inf)
+        early = events["time"] < (-np.inf if job.since is None else job.since)
         yield "period", (early | _is_late(events["time"], job)) & ~faults["unreadable_time"]
     if keep.min_rating is not None:
         yield "rating", ~(events["rating"] >= keep.min_rating) & ~faults["unreadable_rating"]
     if "event" in job.columns:
         # Without types, nothing tells a page view from a row that has lost its item.
         yield "no_item", faults["no_item"]
+
+
+def _is_skipped(times: Array, job: Job) -> Array:
+    skipped = np.zeros(len(times), bool)
+    if dates := job.settings.filter.skip_days:
+        readable = times != UNREADABLE
+        days = local_days(times[readable], job.settings.input.timezone)
+        skipped[readable] = np.isin(days, np.array(dates, "datetime64[D]").astype(np.int64))
+    return skipped
 
 
 def _is_late(times: Array, job: Job) -> Array:
@@ -186,6 +195,15 @@ def _reject(
             rejects.append(_describe(cells, faulty, reason))
             wanted = wanted & ~faulty
     tally.reject(pa.concat_tables(rejects).sort_by("line"), job)
+
+
+def _date_rejects(
+    times: Array, rejected: Array, faults: dict[str, Array], tally: Tally, job: Job
+) -> None:
+    """Counts each day's rejected rows. One with a faulty time has no day, whatever its reason."""
+    if "timestamp" in job.columns:
+        dated = times[rejected & ~faults["unreadable_time"] & ~faults["future_time"]]
+        tally.rejected_by_day.update(count_days(local_days(dated, job.settings.input.timezone)))
 
 
 def _describe(cells: RoleColumns, rows: Array, reason: str) -> pa.Table:

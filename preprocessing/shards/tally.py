@@ -24,11 +24,14 @@ _FIXES = {
     "no_item": "check columns.item. If these are page views, name their type with columns.event",
     "rounded_id": "a spreadsheet dropped digits, so export the ids again as text",
     "unreadable_time": "check columns.timestamp, or set input.time_format",
+    "future_time": "check this machine's clock, input.timezone and input.time_format, or raise "
+    "input.max_hours_ahead",
     "outlying_time": "check input.time_format, or raise input.max_gap_years",
     "unreadable_order": "columns.order must hold numbers",
     "unreadable_rating": "columns.rating must hold numbers",
 }
 _FILTER_KEYS = {
+    "skipped_day": "filter.skip_days",
     "event_type": "filter.events",
     "period": "filter.since and filter.until",
     "rating": "filter.min_rating",
@@ -115,11 +118,12 @@ class Tally:
         if not self.read:
             raise InputError("The log is empty: it has no rows. Check the path and the export.")
         # Page views and unwanted types must not hide that most of the wanted rows are faulty.
-        wanted = self.read - self.filtered["event_type"] - self.filtered["no_item"]
+        rows = self.read - self.filtered["skipped_day"]
+        wanted = rows - self.filtered["event_type"] - self.filtered["no_item"]
         faulty = sum(self.rejected[reason] for reason in _FIXES if reason != "wrong_field_count")
         rejected = self.rejected.total()
-        if rejected > max_rejected_share * self.read or rejected == self.read:
-            raise InputError(self._too_many_rejects(self.read, max_rejected_share))
+        if rejected > max_rejected_share * rows or 0 < rejected == rows:
+            raise InputError(self._too_many_rejects(rows, max_rejected_share))
         if faulty > max_rejected_share * wanted:
             raise InputError(self._too_many_rejects(wanted, max_rejected_share))
         self._check_item_column(max_rejected_share)

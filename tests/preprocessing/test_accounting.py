@@ -33,7 +33,7 @@ def test_each_rejected_row_is_counted_and_listed(tmp_path):
         (("u1", "i1"), "wrong_field_count"),
         (("u1", "i1", START, "more"), "wrong_field_count"),
         (("u1", "i1", 15), "outlying_time"),
-        (("u1", "i1", "2099-01-01"), "outlying_time"),
+        (("u1", "i1", "2099-01-01"), "future_time"),
     ]
     log = write_csv(tmp_path / "log.csv", ROWS + [row for row, _ in faults] + ROWS[:3])
     dataset = prepared(log, sizes=WorkSizes(3000, 200))

@@ -170,6 +170,7 @@ def _check_roles(sample: Sample, mapping: Mapping, settings: Settings) -> None:
     keep = settings.filter
     needs = [
         ("timestamp", keep.since or keep.until, "filter.since and filter.until"),
+        ("timestamp", keep.skip_days, "filter.skip_days"),
         ("event", keep.events, "filter.events"),
         ("rating", keep.min_rating is not None, "filter.min_rating"),
     ]
