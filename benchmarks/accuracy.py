@@ -13,11 +13,10 @@ from typing import Any
 
 from harness import PUBLISHED_PROTOCOL
 
-from pipeline import demo, stages, weights
+from pipeline import demo, stages
 from pipeline.config import Values
 from pipeline.runs.folder import RunFolder
 from pipeline.runs.prepared import Prepared
-from pipeline.workbench import Workbench
 
 LOO = PUBLISHED_PROTOCOL
 SLICES = "all", "new_item", "first_time"
@@ -49,13 +48,6 @@ def files(name: str, data: Path) -> tuple[Path, Path | None]:
         return demo.data_folder() / "transactions.parquet", demo.data_folder() / "products.parquet"
     log, catalogue = data / name / "events.csv.gz", data / name / "items.csv"
     return log if log.exists() else data / name, catalogue if catalogue.exists() else None
-
-
-def network_alone(run: Path) -> float:
-    """Return the test NDCG@10 of the same weights without the blend."""
-    return Workbench(run).metrics(weights.load(run / "model", "evaluated").fold(), "test")[
-        "ndcg@10"
-    ]
 
 
 def latest_without_types(run: Path) -> float:

@@ -12,6 +12,20 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _without_costly_extras(request):
+    """Checking an export and scoring every placement each take seconds, however small the model.
+
+    So only modules that are marked `whole_stages`, and commands in processes of their own, do them.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        is_whole = request.node.get_closest_marker("whole_stages")
+        if not is_whole and "preprocessing" not in request.path.parts:
+            patch.setattr("serving.export.saved_model.verify", lambda *_: None)
+            patch.setattr("pipeline.evaluation.held_out.rank_placements", lambda *_: {})
+        yield
+
+
 @pytest.fixture(scope="session")
 def bucket(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as url:

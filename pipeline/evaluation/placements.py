@@ -21,7 +21,7 @@ RIVALS: dict[Kind, tuple[str, ...]] = {
     "discover": ("popular", "recently_popular", "cooccurrence", "title_neighbours"),
     "again": ("own_frequent", "own_latest"),
     "cart": ("recently_popular", "basket_cosine", "own_frequent"),
-    "similar": ("title_neighbours", "same_intent"),
+    "similar": ("recently_popular", "title_neighbours", "same_intent"),
     "trending": ("popular", "recently_popular"),
 }
 Rankings = dict[str, Ranking]  # By the ranker's name.

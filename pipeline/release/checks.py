@@ -20,6 +20,7 @@ from preprocessing.dataset import UNKNOWN, Dataset
 from serving.manifest import DataSize
 
 POPULARITY = ("popular", "recently_popular")
+MIN_LEAD_KEPT = 0.3  # On any day. An ordinary one in a small shop can lose half.
 _RIVALS = {
     "live": "the live version",
     "reference": "the reference version",
@@ -86,9 +87,13 @@ def catalogue_check(new: DataSize, live: DataSize, shared: int, bounds: PublishS
     )
 
 
-def prediction_check(day: date, found: Sums, usual: Sums, bounds: PublishSettings) -> Check:
-    """Catch a scrambled day, whose counts are as usual but which nothing can predict."""
-    least = min((1 - bounds.max_lead_lost) * usual.mean, usual.mean - usual.margin(found.count))
+def prediction_check(day: date, found: Sums, usual: Sums, by_chance: float) -> Check:
+    """Catch a scrambled day, whose counts are as usual but which nothing can predict.
+
+    `by_chance` is what the same lists score when each is given to another of the day's users.
+    """
+    least = by_chance + MIN_LEAD_KEPT * (usual.mean - by_chance)
+    least = min(least, usual.mean - usual.margin(found.count))
     return day_check(
         "prediction",
         day,

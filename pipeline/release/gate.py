@@ -132,9 +132,12 @@ class Gate:
         rows = days.row_of(cases.histories.events["times"][cases.target_places[cases.firsts]])
         usual, found = Sums.pooled(self._track.predicted), []
         for row in np.unique(rows):
-            day = Ranking.of_lists(cases[rows == row], ranking.top[rows == row])
-            found.append(Sums.of(day.per_user()[METRIC]))
-            yield checks.prediction_check(days.dates[row], found[-1], usual, self._bounds)
+            day, lists = cases[rows == row], ranking.top[rows == row]
+            found.append(Sums.of(Ranking.of_lists(day, lists).per_user()[METRIC]))
+            swapped = Ranking.of_lists(day, np.random.default_rng(0).permutation(lists))
+            yield checks.prediction_check(
+                days.dates[row], found[-1], usual, swapped.means()[METRIC]
+            )
         self._track = self._track.with_predictions(found)
 
     def _is_fair_rival(self, number: int | None) -> bool:

@@ -216,9 +216,10 @@ def test_a_scrambled_day_is_refused_before_training_and_every_night_until_it_is_
 
 def test_an_accepted_day_is_learned_and_a_worse_model_is_not_built_on(shop):
     first, shuffled = model_folder.read_key(shop / "run" / "model"), np.array(HISTORIES)
-    shuffled[:, 10] = np.random.default_rng(0).permutation(shuffled[:, 10])
+    shuffled[:, 10:12] = np.random.default_rng(0).permuted(shuffled[:, 10:12], axis=0)
+    shuffled[:100, 12] = (7 * shuffled[:100, 11] + 1) % 60  # A third of the test events make sense.
     second_day(shop, shuffled)
-    damage = {"publish.accept_days": "2023-11-15", "publish.max_lead_lost": 0.1}
+    damage = {"publish.accept_days": "2023-11-15"}
     damage |= {"train.learning_rate": 40, "model.blend": "false", "train.refit": "false"}
     assert nightly(shop, *assignments(damage)) == 3
     assert (verdict_of(shop)["outcome"], failures(shop)) == ("worse_model", {"live", "baseline"})

@@ -14,7 +14,7 @@ from pipeline.report.standing import Standing
 from pipeline.runs.folder import RunFolder
 from tests.logs import ITEMS, markov
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.whole_stages]
 
 MARKUP = '"></title></style><script>document.title=1</script><img src=x>{{ 7*7 }}&amp;'
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking"

@@ -16,6 +16,8 @@ from pipeline.training.batches import Batches
 from pipeline.training.trainer import new_model
 from tests.end_to_end.support import files_in
 
+pytestmark = pytest.mark.whole_stages
+
 SMALL = {"model.width": 16, "model.blocks": 1, "train.epochs": 4}
 HEADER = "user_id", "order_id", "item_id", "timestamp", "event_type"
 

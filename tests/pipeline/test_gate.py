@@ -111,10 +111,10 @@ def test_a_first_model_must_beat_popularity_and_a_refusal_says_why(users, means,
 def test_a_day_that_cannot_be_predicted_fails_only_with_enough_users():
     usual = Sums.of(scores(np.random.default_rng(0), 1000)[0])
     found = [
-        checks.prediction_check(date(2026, 5, 1), Sums.of(np.full(users, mean)), usual, BOUNDS)
-        for users, mean in ((3, 0.0), (50, 0.02), (5000, 0.6 * usual.mean))
+        checks.prediction_check(date(2026, 5, 1), Sums.of(np.full(users, mean)), usual, chance)
+        for users, mean, chance in ((3, 0, 0), (50, 0.02, 0), (5000, 0.12, 0), (5000, 0.12, 0.12))
     ]
-    assert [check.passed for check in found] == [True, False, True]
+    assert [check.passed for check in found] == [True, False, True, False]
 
 
 def test_the_released_key_for_the_clock_still_sets_it():

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import grpc
@@ -257,3 +258,14 @@ def test_the_examples_in_the_docs_work(server, shop, capsys):
     printed = capsys.readouterr().out
     assert str([item.encode() for item in best]) in printed
     assert str(shop.similar("007", 5)[0]) in printed
+
+
+def test_the_calls_of_the_placements_page_are_answered(server):
+    page = Path(__file__).parents[2].joinpath("docs/placements.md").read_text(encoding="utf-8")
+    script = re.findall(r"```console\n(.*?)```", page, re.S)[0].replace("$ ask", "echo; ask")
+    script = script.replace("http://127.0.0.1:8501", server.rest)
+    printed = subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+    home, *others = (json.loads(line)["predictions"][0] for line in printed.split("\n") if line)
+    assert home["model"] == ""  # This export has only the default placements.
+    assert others[0]["items"][:2] == ["007", ""]
+    assert [bool(answer["items"][0]) for answer in others] == [True] * 5

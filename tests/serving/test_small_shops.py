@@ -9,7 +9,9 @@ from models.catalogue import Catalogue
 from models.ranking.scorer import Scorer
 from models.settings import Sizes
 from pipeline import stages
+from pipeline.data.requests import Slot
 from serving.export.saved_model import Vocabularies, export_model
+from serving.manifest import read_manifest
 from serving.session import Session, unfiltered
 from serving.settings import ExportSettings
 from tests.models.support import random_blend
@@ -31,7 +33,7 @@ def small_shop(name, item_count, intent_count):
 
 @pytest.mark.parametrize(
     ("name", "item_count", "intent_count"),
-    [("cafe", 1, 1), ("cafe", 2, 0), ("cafe", 17, 3), ("caser", 1, 0), ("sasrec", 2, 2)],
+    [("cafe", 1, 1), ("cafe", 2, 0), ("sasrec", 17, 3), ("caser", 1, 0)],
 )
 def test_a_few_items_are_exported_and_recommended(tmp_path, name, item_count, intent_count):
     model, catalogue, ids = small_shop(name, item_count, intent_count)
@@ -43,6 +45,9 @@ def test_a_few_items_are_exported_and_recommended(tmp_path, name, item_count, in
     assert sorted(session.run("recommend", inputs)["items"][0]) == sorted(ids.items[2:])
     assert sorted(session.run("similar", inputs)["items"][0]) == sorted(ids.items[3:])
     assert sorted(session.run("next_intents", inputs)["intents"][0]) == ids.intents[2:]
+    for kind, expected in (("again", ids.items[2:3]), ("similar", ids.items[3:])):
+        call = Slot(99, kind).call(read_manifest(tmp_path / "1"), ["u"], [["i0"]])
+        assert sorted(filter(None, session.run(*call)["items"][0])) == sorted(expected)
 
 
 def similar_to(items, model, catalogue, ids):

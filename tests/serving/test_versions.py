@@ -25,6 +25,7 @@ from serving import versions
 from serving.client import Client
 from serving.errors import ServingError
 from serving.export import saved_model
+from serving.export.verification import verify
 from serving.manifest import MANIFEST, Publication, read_manifest
 from serving.publishing import open_base_path
 from serving.server import serve
@@ -171,6 +172,7 @@ def test_a_version_that_fails_its_check_is_not_published(exported, tmp_path, mon
         shutil.copytree(exported("cafe"), folder)
 
     exported("cafe")
+    monkeypatch.setattr(saved_model, "verify", verify)
     monkeypatch.setattr(saved_model.Signatures, "save", save_another_model)
     base_path = tmp_path / "export"
     for name in ("serving.py", "models.py", "numpy.py"):  # The user's own files.
