@@ -15,7 +15,7 @@ from serving.manifest import Manifest
 
 POOLED_NIGHTS = 7  # Of comparisons. After as many, a model that is no worse becomes the reference.
 USUAL_NIGHTS = 14  # Whose new events show how well a live version usually predicts.
-CHANCE = 0.01  # That one test takes noise for a loss. A night makes several, which overlap.
+CHANCE = 0.02  # That one test takes noise for a loss. A night makes several, which overlap.
 
 
 class Sums(Record):

@@ -50,7 +50,7 @@ def test_pooled_sums_give_what_the_scores_themselves_would():
     loss = pooled_loss([Paired.of(*night) for night in nights])
     assert loss.share == pytest.approx(1 - model.sum() / rival.sum())
     error = np.std(model - rival, ddof=1) / np.sqrt(len(model)) / rival.mean()
-    assert loss.margin == pytest.approx(2.33 * error, rel=0.01)
+    assert loss.margin == pytest.approx(2.054 * error, rel=0.01)
 
 
 @pytest.mark.parametrize("users", [1, 5, 30, 500])
