@@ -2,9 +2,10 @@
 
     python benchmarks/inference/memory.py FOLDER
 
-Each shop is an untrained model with the ranker and repeats on. It is exported into FOLDER, unless
-it is there already, and a fresh process asks it through TensorFlow's C++ session. A figure is the
-rise of that process's peak resident memory, with the answer and its copy in Python.
+Each shop is an untrained model with the ranker and repeats on, and a cart with rules. It is
+exported into FOLDER, unless it is there already, and a fresh process asks it through TensorFlow's
+C++ session. A figure is the rise of that process's peak resident memory, with the answer and its
+copy in Python.
 """
 
 import argparse
@@ -56,9 +57,9 @@ def export(shop: Shop, folder: Path) -> None:
     from models.ranking.search_index import CELL_SIZE, MAX_SHARE
     from models.ranking.statistics import Statistics
     from models.recommender import create_model
-    from models.settings import ModelSettings, RankerWeights, Sizes
+    from models.settings import Cap, ItemRules, ModelSettings, Placement, RankerWeights, Sizes
     from pipeline.training.ranker import UNITS
-    from serving.export.signatures import Signatures
+    from serving.export.signatures import Signatures, Site
     from serving.export.vocabularies import Vocabularies
 
     random, sizes = np.random.default_rng(0), Sizes(4, shop.items, shop.intents)
@@ -92,7 +93,9 @@ def export(shop: Shop, folder: Path) -> None:
         )
     vocabularies = Vocabularies(*(["", "", *map(str, range(2, size))] for size in sizes[:3]))
     settings = ExportSettings(k=shop.fast_k or 10)
-    signatures = Signatures(scorer, search, vocabularies, settings)
+    rules = ItemRules(random.random(shop.items), {"intent": Cap(catalogue.item_intents, 2)})
+    site = Site(placements={"cart": Placement("cart", rules)})
+    signatures = Signatures(scorer, search, vocabularies, settings, site)
     signatures.save(str(folder))
     (folder / "rows.json").write_text(json.dumps(signatures.max_rows))
 

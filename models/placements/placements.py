@@ -75,9 +75,8 @@ class Placements:
         self.item_count = scorer.model.item_count
         self._kinds = np.array([KINDS.index(own.kind) for own in placements], np.int32)
         rules = [own.rules for own in placements]
-        self._tables = None
-        if any(own.any for own in rules):
-            self._tables = RuleTables(rules, self.item_count)
+        self.has_rules = any(own.any for own in rules)
+        self._tables = RuleTables(rules, self.item_count) if self.has_rules else None
         self._lookalikes = Lookalikes(scorer.model, catalogue)
         trend = catalogue.popularity if catalogue.trend is None else catalogue.trend
         with np.errstate(divide="ignore"):

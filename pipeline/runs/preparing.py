@@ -125,29 +125,37 @@ def _choose_plan(
     parent = model_folder.read_record(start.parent) if start.parent else None
     back = Plan(start.parent, lineage.held_out_after(config, parent))
     afresh = Plan(None, lineage.held_out_after(config))
-    plan, nothing_new = Plan(start.model, lineage.held_out_after(config, earlier, live)), None
-    try:
-        dataset = build(plan)
-    except NoNewEventsError as error:
-        plan, nothing_new = back, error
-        try:
-            dataset = build(plan)
-        except NoNewEventsError:
-            dataset = build(plan := afresh)
+    onward = Plan(start.model, lineage.held_out_after(config, earlier, live))
+    plan, dataset, nothing_new = _first_with_events(build, [onward, back, afresh])
+
     is_live = live and model_folder.read_key(folder.model) == live.model_key
     changes = _changes(start.model or (folder.model if is_live else None), folder, dataset, config)
     if nothing_new and earlier and not changes.any:
         raise nothing_new
-    if changes.first_lost is not None and earlier:
+    if earlier and changes.first_lost is not None:
         plan = back if parent and lineage.last_seen(parent) < changes.first_lost else afresh
+    enough = min(MIN_VALIDATION_EVENTS, MIN_VALIDATION_SHARE * dataset.summary.rows_kept)
+    if not plan.source and dataset.summary.events["validation"] < enough:
+        plan = afresh
+
     for sentence in changes.describe():
         terminal.say(sentence)
     if plan.source != start.model:
         terminal.say("Starting from the model before." if plan.source else "Training from nothing.")
-    enough = min(MIN_VALIDATION_EVENTS, MIN_VALIDATION_SHARE * dataset.summary.rows_kept)
-    return plan if plan.source or dataset.summary.events[
-        "validation"
-    ] >= enough else afresh, changes
+    return plan, changes
+
+
+def _first_with_events(
+    build: Callable[[Plan], Dataset], plans: list[Plan]
+) -> tuple[Plan, Dataset, NoNewEventsError | None]:
+    """Return the first plan that has events to hold out, its dataset, and the first failure."""
+    first_error = None
+    for plan in plans[:-1]:
+        try:
+            return plan, build(plan), first_error
+        except NoNewEventsError as error:
+            first_error = first_error or error
+    return plans[-1], build(plans[-1]), first_error
 
 
 def _changes(model: Path | None, folder: RunFolder, dataset: Dataset, config: Config) -> LogChanges:

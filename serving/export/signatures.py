@@ -173,21 +173,16 @@ class Signatures:
             events = stored.before(owners, sent) if stored else sent
             found = self._placements(asked._replace(history=self._events.fields(events)))
             items, scores = _cut(found.items, found.scores, asked.k, width)
-            return items, scores, _cut(found.because, scores, asked.k, width)[0], found.fallback
+            because, _ = _cut(found.because, found.scores, asked.k, width)
+            return items, scores, because, found.fallback
 
         sent = self._events.read(self._items.indices(history), types, times)
-        users, anchors, exclude = (
-            self._users.indices(user),
-            *map(self._items.indices, (anchors, exclude)),
-        )
+        users = self._users.indices(user)
+        anchors, exclude = self._items.indices(anchors), self._items.indices(exclude)
         asked = Asked(tf.maximum(numbers, 0), users, {}, anchors, exclude, tf.where(known, k, 0))
         owners = stored.users.indices(user) if stored else users
         length = tf.shape(history)[1] + (tf.cast(stored.longest(owners), tf.int32) if stored else 0)
-        cart = tf.minimum(tf.shape(anchors)[1], MAX_ANCHORS)
-        # Each field of the history is held, and its items twice more as filters.
-        others = 5 * length + tf.shape(anchors)[1] + tf.shape(exclude)[1]
-        per_row = self._numbers_per_row(length + cart, others, width)
-        per_row += blocks.numbers_for_anchors(cart, tf.maximum(width, SHORTLIST))
+        per_row = self._numbers_to_place(length, asked, width)
         items, scores, because, fallback = blocks.in_blocks(
             answer, (asked, owners, sent), (*_RANKED, tf.int32, tf.bool), per_row, width
         )
@@ -248,6 +243,15 @@ class Signatures:
             own = tf.minimum(length, self._search.most_favoured)
             numbers += tf.cast(own * blocks.numbers_per_vector(scorer.model), "float32")
         return numbers
+
+    def _numbers_to_place(self, length: Tensor, asked: Asked, width: Tensor) -> Tensor:
+        """Return the same for a row of `placement`."""
+        anchors, excluded = tf.shape(asked.anchors)[1], tf.shape(asked.exclude)[1]
+        cart = tf.minimum(anchors, MAX_ANCHORS)
+        # A history has three more fields, and its items serve twice as filters.
+        numbers = self._numbers_per_row(length + cart, 5 * length + anchors + excluded, width)
+        numbers += self._numbers_to_rank * self._placements.has_rules  # They copy the scores.
+        return numbers + blocks.numbers_for_anchors(cart, tf.maximum(width, SHORTLIST))
 
     def _clamp(self, k: Tensor, available: int) -> tuple[Tensor, Tensor]:
         """Return each row's k, and the largest, which is the width of the answer."""
