@@ -22,9 +22,15 @@ class Baseline(NamedTuple):
     """An item's score is what it has for everyone, plus what the history adds to a few items."""
 
     common: Array  # [items]
-    personal: Callable[[Events], sparse.csr_array]  # From [B, n] events to [B, items].
+    personal: Callable[[Events], sparse.csr_array] | None = None  # From [B, n] to [B, items].
     finds_new_items: bool = False
     reads_anchors: bool = False  # Whether it is given a cart's items in place of the history.
+
+    def added(self, history: Events) -> sparse.csr_array:
+        """Return what each history adds."""
+        if self.personal:
+            return self.personal(history)
+        return bag(history["items"][:, :0], len(self.common))
 
 
 def baselines(statistics: Statistics) -> dict[str, Baseline]:
@@ -33,12 +39,9 @@ def baselines(statistics: Statistics) -> dict[str, Baseline]:
     together = Cooccurrence(statistics.users, statistics.items, size, statistics.steps)
     near, tie_break = _strongest_pairs(together), 1e-4 * counts / counts.max()
 
-    def nothing(history: Events) -> sparse.csr_array:
-        return bag(history["items"][:, :0], size)
-
     found = {
-        "popular": Baseline(counts, nothing),
-        "recently_popular": Baseline(statistics.recent_shares, nothing),
+        "popular": Baseline(counts),
+        "recently_popular": Baseline(statistics.recent_shares),
         "cooccurrence": Baseline(tie_break, lambda history: _faded(history, size) @ near),
         # Popularity adds at most half a count, so it orders only items with equal counts.
         "own_frequent": Baseline(5000 * tie_break, lambda history: bag(history["items"], size)),

@@ -160,6 +160,15 @@ def sample_cases(cases: Cases, limit: CaseLimit) -> Cases:
     return replace(cases[np.argsort(cases.lengths, kind="stable")], population=len(users))
 
 
+def latest_users(histories: Histories, count: int) -> Cases:
+    """Return a case with the whole history and no target, for each of the last users to act."""
+    starts, ends = histories.bounds[:, 0], histories.bounds[:, -1]
+    users = np.flatnonzero(ends > starts).astype(np.int32)
+    users = users[np.argsort(histories.events["times"][ends[users] - 1])[-count:]]
+    users, none = users[np.argsort((ends - starts)[users])], np.zeros(len(users), np.int64)
+    return Cases(histories, users, ends[users], none, none, none[:0])
+
+
 def step_starts(histories: Histories, users: Array, places: Array) -> Array:
     """Return the flat index at which the step of each of the users' events starts."""
     starts = runs(histories.events["steps"])[0]

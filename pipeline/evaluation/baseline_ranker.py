@@ -13,7 +13,7 @@ class SparseRanker:
     """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores."""
 
     def __init__(self, baseline: Baseline, catalogue: Catalogue) -> None:
-        self._personal = baseline.personal
+        self._personal = baseline.added
         self._common = np.where(catalogue.recommendable, baseline.common, -np.inf).astype(
             np.float32
         )

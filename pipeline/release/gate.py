@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from models.baselines import Baseline
 from pipeline.batch.scoring import LoadedExport
-from pipeline.data.cases import CaseLimit, Cases, choose_cases
+from pipeline.data.cases import CaseLimit, Cases, choose_cases, latest_users
+from pipeline.data.period import Period
 from pipeline.data.requests import Slot
-from pipeline.evaluation.rankers import Ranking, export_ranker
+from pipeline.evaluation.rankers import Ranking, baseline_rankers, export_ranker
 from pipeline.evaluation.records import METRIC, Comparison
 from pipeline.evaluation.significance import summarise
 from pipeline.release import checks
 from pipeline.release.days import DayChecks
 from pipeline.release.evidence import Paired, Sums, TrackRecord
 from pipeline.release.verdict import Check
+from pipeline.report.outcomes import outcome
 from pipeline.runs import lineage
 from pipeline.runs.learned import LogChanges
 from pipeline.runs.prepared import Prepared
@@ -129,6 +132,7 @@ class Gate:
     def _check_predictions(self, cases: Cases, days: DayChecks) -> Iterator[Check]:
         ranking = export_ranker(self._version(self.live))(cases, 10)
         self.figures |= {"new_users": cases.user_count, f"live_{METRIC}": ranking.means()[METRIC]}
+        self._note_outcomes(ranking)
         rows = days.row_of(cases.histories.events["times"][cases.target_places[cases.firsts]])
         usual, found = Sums.pooled(self._track.predicted), []
         for row in np.unique(rows):
@@ -139,6 +143,18 @@ class Gate:
                 days.dates[row], found[-1], usual, swapped.means()[METRIC]
             )
         self._track = self._track.with_predictions(found)
+
+    def _note_outcomes(self, live: Ranking) -> None:
+        """Note what the live version's lists held, and what bestsellers would have."""
+        assert self._manifest
+        earlier = Period(self._job.dataset, live.cases.histories, "train")
+        if not len(earlier.items):
+            return
+        rival = {"popular": Baseline(earlier.recent_shares)}
+        popular = baseline_rankers(earlier, self._manifest.exclude_seen, rival)["popular"]
+        for name, ranking in (("live", live), ("popular", popular(live.cases, 10))):
+            shares = outcome(ranking).items()
+            self.figures |= {f"{name}_{key}": share for key, share in shares if share is not None}
 
     def _is_fair_rival(self, number: int | None) -> bool:
         """Return whether there is such a version, and it has seen none of the test events."""
@@ -157,11 +173,10 @@ class Gate:
 
     def _overlap(self, export: LoadedExport) -> tuple[float, int]:
         """Return the share of the latest users' top 10 that the live version has too."""
-        starts, ends = self._histories.bounds[:, 0], self._histories.bounds[:, -1]
-        users = np.flatnonzero(ends > starts)
-        users = users[np.argsort(self._histories.events["times"][ends[users] - 1])[-LIST_USERS:]]
+        latest = latest_users(self._histories, LIST_USERS)
+        users, ends = latest.users, latest.ends
         new, old = (
-            own.recommend(self._histories, users, ends[users], Slot(10), named=False)["items"]
+            own.recommend(self._histories, users, ends, Slot(10), named=False)["items"]
             for own in (export, self._version(self.live))
         )
         shared = [len(set(a) & set(b) - {""}) for a, b in zip(new, old, strict=True)]

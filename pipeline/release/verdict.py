@@ -42,8 +42,7 @@ class Verdict(VersionedRecord):
     data_through: str | None = None  # The time of the log's last event.
     checks: list[Check] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # What an operator should know, in sentences.
-    # Of "new_events", "new_users", "live_ndcg@10" on those, and "overlap", what was measured.
-    figures: dict[str, float] = Field(default_factory=dict)
+    figures: dict[str, float] = Field(default_factory=dict)  # docs/gate.md lists them.
     comparison: Comparison | None = None  # Its rankers may include "live" and "reference".
 
     @classmethod

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from models.ranking.scorer import Scorer
 from models.settings import PADDING
-from pipeline.data.cases import Cases
+from pipeline.data.cases import Cases, latest_users
 from pipeline.data.period import Period
 from pipeline.evaluation.rankers import Ranking
 from pipeline.report.outcomes import LIST_LENGTH
@@ -14,11 +15,25 @@ from preprocessing.dataset import Dataset
 from preprocessing.events import TARGET
 
 COMMONEST_SHOWN, LEADERS_SHOWN = 10, 5
+LATEST_USERS, _BLOCK = 200, 50  # Their lists stand in for a test's, where those are fewer.
 
 
-def describe_lists(ranking: Ranking, period: Period) -> dict[str, Any]:
-    """The shares of repeats and of new items are of the lists' filled places."""
-    cases, lists = ranking.cases, ranking.top[:, :LIST_LENGTH]
+def latest_lists(scorer: Scorer, period: Period) -> Ranking:
+    """Return the lists of `next` for the last users to act, which need no held-out event."""
+    cases, count = latest_users(period.histories, LATEST_USERS), period.sizes.items
+    lists = [
+        scorer.top(scorer.encode(block.users, block.history()), min(LIST_LENGTH, count))[0]
+        for block in (cases[start : start + _BLOCK] for start in range(0, len(cases), _BLOCK))
+    ]
+    return Ranking.of_lists(cases, np.concatenate(lists))
+
+
+def describe_lists(tested: Ranking, period: Period, shown: Ranking | None = None) -> dict[str, Any]:
+    """Describe the test's targets, and its lists or the `shown` ones.
+
+    The shares of repeats and of new items are of the lists' filled places.
+    """
+    cases, lists = (shown or tested).cases, (shown or tested).top[:, :LIST_LENGTH]
     filled = lists != PADDING
     places = max(filled.sum(), 1)
     return {
@@ -26,8 +41,8 @@ def describe_lists(ranking: Ranking, period: Period) -> dict[str, Any]:
         "distinct": len(np.unique(lists[filled])),
         "repeats": float(_had(cases, lists, period.sizes.items)[filled].sum() / places),
         "new": float(np.sum(period.counts[lists[filled]] == 0) / places),
-        "target_repeats": float(cases.repeats().mean()),
-        "target_new": float(np.mean(period.counts[cases.targets()[1]] == 0)),
+        "target_repeats": float(tested.cases.repeats().mean()),
+        "target_new": float(np.mean(period.counts[tested.cases.targets()[1]] == 0)),
         "commonest": most_recommended(period.dataset, lists),
     }
 

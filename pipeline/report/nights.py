@@ -1,10 +1,11 @@
 """A night's verdict as one row, for the page's trend and for `nextitem status`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 DAYS_NAMED = 3  # For one failed check.
+POOLED_NIGHTS = 14
 
 
 @dataclass(frozen=True)
@@ -47,3 +48,20 @@ def to_the_minute(time: str | None) -> str:
 def _with_days(name: str, days: list[str]) -> str:
     more = f" and {len(days) - DAYS_NAMED} more" if len(days) > DAYS_NAMED else ""
     return f"{name} {', '.join(days[:DAYS_NAMED])}{more}".rstrip()
+
+
+def pooled_outcomes(nights: Sequence[Mapping[str, Any]]) -> dict[str, float] | None:
+    """Return the live versions' shares over the last published nights, weighed by their users.
+
+    A refused night's events are asked about again on the next.
+    """
+    published = (night["figures"] for night in nights if night["outcome"] == "published")
+    if not (last := [own for own in published if "live_served" in own][-POOLED_NIGHTS:]):
+        return None
+    users = sum(own["new_users"] for own in last)
+    shares = {
+        name: sum(own[name] * own["new_users"] for own in last) / users
+        for name in ("live_served", "popular_served", "live_revenue", "popular_revenue")
+        if all(name in own for own in last)
+    }
+    return shares | {"users": users, "nights": len(last)}

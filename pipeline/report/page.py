@@ -9,7 +9,7 @@ from pipeline.config import flatten
 from pipeline.files import write_text
 from pipeline.release.verdict import Verdict
 from pipeline.report import wording
-from pipeline.report.nights import NightRow, to_the_minute
+from pipeline.report.nights import NightRow, pooled_outcomes, to_the_minute
 from pipeline.report.standing import Standing, position
 from pipeline.runs.prepared import Prepared
 from preprocessing.errors import InputError
@@ -50,6 +50,7 @@ def render(
         findings=findings or {},
         standing=Standing.of(metrics) if metrics else None,
         nights=[NightRow.of(night) for night in nights],
+        served=pooled_outcomes(nights),
         words=wording.PURCHASES if findings and findings.get("purchases") else wording.ANY_EVENTS,
     )
 

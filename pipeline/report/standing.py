@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-Position = Literal["ahead", "level", "behind"]
+Position = Literal["ahead", "level", "behind", "unknown"]
+MIN_USERS = 20  # With fewer, a bootstrap interval is too narrow, and no hit is no surprise.
 _RELATIONS: dict[Position, str] = {"behind": "behind", "ahead": "ahead of", "level": "level with"}
 _SLICES = {
     "short_history": "short histories",
@@ -45,7 +46,11 @@ class Matchup:
 
     @property
     def position(self) -> Position:
-        return position(self.lead)
+        return position(self.lead) if self.users >= MIN_USERS else "unknown"
+
+    @property
+    def has_no_hit(self) -> bool:
+        return not self.ndcg and self.users >= MIN_USERS
 
     @property
     def quoted(self) -> str:
@@ -83,15 +88,17 @@ class Standing:
             if kinds := [own.quoted for own in self.placements if own.position == found]:
                 rival = "it" if clauses else "the best baseline"
                 clauses.append(f"{relation} {rival} for {_listed(kinds)}")
-        sentences = [f"The model is {_listed(clauses, ', and ')}."]
+        sentences = [f"The model is {_listed(clauses, ', and ')}."] if clauses else []
+        if few := [own.quoted for own in self.placements if own.position == "unknown"]:
+            sentences.append(f"There are too few test users to judge {_listed(few, ' or ')}.")
         faults = []
         if lost := [own.subject for own in self.slices if own.position == "behind"]:
             faults.append(f"is behind on {_listed(lost)}")
-        if missed := [own.subject for own in self.slices if not own.ndcg]:
+        if missed := [own.subject for own in self.slices if own.has_no_hit]:
             faults.append(f"has no hit on {_listed(missed, ' or ')}")
         if faults:
             sentences.append('Within "next", it ' + ", and ".join(faults) + ".")
-        if empty := [own.quoted for own in self.placements if not own.ndcg]:
+        if empty := [own.quoted for own in self.placements if own.has_no_hit]:
             sentences.append(f"It has no hit for {_listed(empty, ' or ')}.")
         return " ".join(sentences)
 
@@ -112,7 +119,9 @@ class Standing:
         positions = {own.position for own in self.placements}
         if "behind" in positions:
             return "behind"
-        sound = all(own.ndcg and own.position != "behind" for own in self.placements + self.slices)
+        sound = not any(
+            own.has_no_hit or own.position == "behind" for own in self.placements + self.slices
+        )
         return "ahead" if sound and "ahead" in positions else "level"
 
 

@@ -51,9 +51,9 @@ def test_the_time_split_scores_every_held_out_event_and_averages_by_user(tmp_pat
     settings = {"split.method": "time"} | {f"split.{key}": date for key, date in dates.items()}
     period = period_of(prepared(tmp_path, histories, settings, times))
     model = create_model(ModelSettings(name="sasrec", width=4), period.sizes)
-    metrics = evaluate_model(
-        Scorer(model, period.catalogue(False)), period, EvaluateSettings()
-    ).to_dict()
+    metrics = evaluate_model(Scorer(model, period.catalogue(False)), period, EvaluateSettings())[
+        0
+    ].to_dict()
     assert metrics["test"]["popular"]["hr@1"] == pytest.approx((1 / 4 + 1) / 2)
     assert metrics["slices"]["test"]["all"]["ndcg@10"]["popular"]["mean"] == pytest.approx(5 / 8)
     counts = {"users": 2, "users_scored": 2, "users_without_history": 0, "targets": 5}
@@ -81,7 +81,7 @@ def test_coverage_counts_the_new_items_that_can_be_recommended(tmp_path):
     model = create_model(ModelSettings(name="sasrec", width=4), period.sizes)
     metrics = evaluate_model(
         Scorer(model, period.catalogue(False, True)), period, EvaluateSettings()
-    ).to_dict()
+    )[0].to_dict()
     assert metrics["test"]["model"]["coverage@20"] == 1
     assert metrics["test"]["popular"]["coverage@20"] == 4 / 20
 
@@ -91,9 +91,9 @@ def test_a_constant_model_gets_no_hits_and_new_items_are_misses(tmp_path):
     period = period_of(prepared(tmp_path, histories))
     model = create_model(ModelSettings(name="sasrec", width=4), period.sizes)
     model.set_weights([0 * weight for weight in model.get_weights()])
-    metrics = evaluate_model(
-        Scorer(model, period.catalogue(False)), period, EvaluateSettings()
-    ).to_dict()
+    metrics = evaluate_model(Scorer(model, period.catalogue(False)), period, EvaluateSettings())[
+        0
+    ].to_dict()
     assert metrics["validation"]["model"]["hr@20"] == 0
     assert metrics["validation"]["cooccurrence"]["hr@10"] > 0.8
     # Everyone's test item is one that training never saw. Counting it would be a leak.

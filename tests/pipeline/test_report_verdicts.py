@@ -10,6 +10,7 @@ import pytest
 
 from pipeline import terminal
 from pipeline.release.verdict import Check, Verdict
+from pipeline.report.nights import pooled_outcomes
 from pipeline.report.page import write_report
 from pipeline.report.standing import Standing
 from pipeline.runs.folder import RunFolder
@@ -48,6 +49,28 @@ def night(day, outcome="published", **fields):
 def bad_night(day):
     check = Check(name="volume", passed=False, text="Twice <as> many.", day=f"2026-05-{day:02}")
     return night(day, "bad_data", live=2, checks=[check], figures={"new_events": 12_345})
+
+
+def test_a_handful_of_users_is_no_verdict():
+    few = metrics({"next": BEHIND, "cart": AHEAD}, tail_item=NO_HIT, head_item=BEHIND)
+    for own in (few["placements"]["next"]["comparison"], *few["slices"]["test"].values()):
+        own["users"] = 3
+    assert Standing.of(few).headline == (
+        'The model is ahead of the best baseline for "cart". '
+        'There are too few test users to judge "next".'
+    )
+
+
+def test_the_live_versions_shares_are_pooled_over_published_nights_by_their_users():
+    def figures(users, served):
+        return {"new_users": users, "live_served": served, "popular_served": served / 2}
+
+    nights = [night(1), night(2, figures=figures(10, 0.2)), night(4, figures=figures(30, 0.6))]
+    nights.append(night(5, "bad_data", figures=figures(90, 0.0)))
+    assert pooled_outcomes([own.to_dict() for own in nights]) == pytest.approx(
+        {"live_served": 0.5, "popular_served": 0.25, "users": 40, "nights": 2}
+    )
+    assert pooled_outcomes([nights[0].to_dict()]) is None
 
 
 def test_a_placement_that_is_behind_comes_first():

@@ -29,7 +29,7 @@ def test_ranks_and_best_items_equal_those_of_dense_scores(seed, exclude_seen, k)
     for baseline in baselines(statistics).values():
         scores = np.where(
             counts > 0,
-            baseline.common + baseline.personal(Events(items=history)).toarray(),
+            baseline.common + baseline.added(Events(items=history)).toarray(),
             -np.inf,
         )
         if exclude_seen:

@@ -55,7 +55,9 @@ def test_a_version_holds_its_manifest_and_warms_up_every_signature(exported):
         "graph_sha256": hashlib.sha256((folder / "saved_model.pb").read_bytes()).hexdigest(),
         "fingerprint": "abc",
         "search": {"method": "exact"},
-        "placements": ["next"],
+        "name": "nextitem",
+        "placements": ["next", "discover", "again", "cart", "similar", "trending"],
+        "stores_histories": False,
         "limits": {"k": 1000, "rows": 1024, "ids": 2**20},
     }
     assert {request.model_spec.signature_name for request in read_warmup(folder)} == {
