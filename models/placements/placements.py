@@ -46,7 +46,7 @@ def pose(scorer: Scorer, kinds: Tensor, asked: Asked) -> tuple[Encoded, Filters]
     """Turn rows of the kinds `next`, `discover`, `again` and `cart` into the scorer's terms."""
     history = Events(asked.history)
     is_discover, is_again, is_cart = (_is(kinds, x)[:, None] for x in ("discover", "again", "cart"))
-    cart = ops.where(is_cart, asked.anchors, PADDING)
+    cart = _only_in(is_cart, asked.anchors)
     anchors = read_anchors(cart, scorer.known_items)
     is_empty = ops.logical_and(is_cart[:, 0], ops.all(anchors == PADDING, axis=1))
     question = Question(ops.where(is_empty, KINDS.index("next"), kinds), anchors)
@@ -55,9 +55,9 @@ def pose(scorer: Scorer, kinds: Tensor, asked: Asked) -> tuple[Encoded, Filters]
     # An event of unknown type may have been a purchase.
     counts = ops.logical_or(history["signals"] == TARGET, history["types"] == 0)
     had = ops.where(counts, history["items"], PADDING)
-    left_out = ops.concatenate([asked.exclude, cart, ops.where(is_discover, had, PADDING)], axis=1)
+    left_out = ops.concatenate([asked.exclude, cart, _only_in(is_discover, had)], axis=1)
     # With the unknown index among them, a row with no items allows nothing, and not everything.
-    own = ops.where(is_again, ops.pad(had, ((0, 0), (1, 0)), constant_values=UNKNOWN), PADDING)
+    own = _only_in(is_again, ops.pad(had, ((0, 0), (1, 0)), constant_values=UNKNOWN))
     encoded = encoded._replace(seen=ops.where(is_again, PADDING, encoded.seen))
     return encoded, Filters(left_out, own, own[:, :0])
 
@@ -124,6 +124,12 @@ class Placements:
 
 def _is(kinds: Tensor, kind: Kind) -> Tensor:
     return kinds == KINDS.index(kind)
+
+
+def _only_in(rows: Tensor, items: Tensor) -> Tensor:
+    """Return [B, n] items with padding outside the [B, 1] `rows`. With none, n becomes 0."""
+    width = ops.shape(items)[1] * ops.cast(ops.any(rows), "int32")
+    return ops.where(rows, items[:, :width], PADDING)
 
 
 def _anchors_or_latest(asked: Asked) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from models.ranking.sparse import ItemValues
-from models.ranking.top_k import NEVER, row_numbers, spread
+from models.ranking.top_k import NEVER, pick, row_numbers, spread
 from models.settings import PADDING, UNKNOWN
 from models.types import Tensor
 
@@ -30,7 +30,7 @@ class Filters(NamedTuple):
             ops.cond(ops.any(lists != PADDING), restricted, lambda: scores), self.exclude
         )
 
-    def admit(self, items: Tensor, intents: Tensor) -> Tensor:
+    def admit(self, items: Tensor, intents: Tensor, item_count: int) -> Tensor:
         """Return whether each of a few [B, K] items qualifies, as `apply` would decide."""
 
         def allowed(ids: Tensor, allow: Tensor) -> Tensor:
@@ -39,7 +39,9 @@ class Filters(NamedTuple):
         both = ops.logical_and(
             allowed(items, self.allow_items), allowed(intents, self.allow_intents)
         )
-        return ops.logical_and(both, ops.logical_not(among(items, self.exclude)))
+        # For a very long list, a flag for each item takes far less memory than `among`.
+        excluded = pick(_listed(self.exclude, item_count), items)
+        return ops.logical_and(both, ops.logical_not(ops.logical_and(excluded, items > UNKNOWN)))
 
 
 def exclude(scores: Tensor, items: Tensor) -> Tensor:
@@ -60,8 +62,13 @@ def _allows_all(allow: Tensor) -> Tensor:
     return ops.all(allow == PADDING, axis=1, keepdims=True)
 
 
+def _listed(ids: Tensor, count: int) -> Tensor:
+    """Return [B, count]: whether each id is among its row's."""
+    return put(ops.zeros((ops.shape(ids)[0], count), "bool"), ids, True)
+
+
 def _allowed(allow: Tensor, count: int) -> Tensor:
-    listed = put(ops.zeros((ops.shape(allow)[0], count), "bool"), allow, True)
+    listed = _listed(allow, count)
     real = ops.arange(count, dtype="int32") > UNKNOWN
     return ops.logical_or(ops.logical_and(listed, real), _allows_all(allow))
 

@@ -86,7 +86,8 @@ class FastSearch:
         scores = ops.where(fallback, self.popular_scores, self.scorer.to_log_scores(keys))
         last = scores[:, -1]  # No item outside the shortlist has more.
         if filters is not None:
-            scores = ops.where(filters.admit(items, self.scorer.intents_of(items)), scores, NEVER)
+            intents, count = self.scorer.intents_of(items), self.scorer.model.item_count
+            scores = ops.where(filters.admit(items, intents, count), scores, NEVER)
         log_factors = rules.log_factors(items) if rules else 0.0
         scores += log_factors
         # A ranker needs a choice, so filters may take no more than half of its shortlist.

@@ -32,5 +32,5 @@ def rows_of(count):
 def test_filtering_a_few_items_agrees_with_filtering_all(filters):
     intents = np.int32([0, 1, 1, 2, 2, 3, 3, 3])
     everywhere = filters.apply(tf.zeros((1, 8)), intents, 4).numpy() > NEVER
-    admitted = filters.admit(np.int32([range(2, 8)]), intents[None, 2:])
+    admitted = filters.admit(np.int32([range(2, 8)]), intents[None, 2:], 8)
     np.testing.assert_array_equal(admitted, everywhere[:, 2:])
