@@ -70,7 +70,8 @@ def test_type_checkers_see_the_names_that_python_does():
 
 @pytest.mark.parametrize("package", ["pipeline", "preprocessing", "serving"])
 def test_every_error_is_public(package):
-    errors = inspect.getmembers(pkgutil.resolve_name(f"{package}.errors"), inspect.isclass)
+    classes = inspect.getmembers(pkgutil.resolve_name(f"{package}.errors"), inspect.isclass)
+    errors = [(name, own) for name, own in classes if issubclass(own, Exception)]
     assert errors
     assert errors == [(name, getattr(nextitem, name)) for name, _ in errors]
 

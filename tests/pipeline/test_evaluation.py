@@ -107,7 +107,7 @@ def test_each_baseline_ranks_by_what_it_counts():
     statistics.recent_counts = np.array([0, 0, 1, 1, 1, 7])
     history = Events(items=np.array([[0, 5, 5, 2]]))
     best = {
-        name: int((own.common + own.personal(history).toarray()).argmax())
+        name: int((own.common + own.added(history).toarray()).argmax())
         for name, own in baselines(statistics).items()
     }
     assert best == {
