@@ -125,7 +125,7 @@ def refresh_checks(trained: pa.Table, today: pa.Table, bounds: PublishSettings) 
 
 def is_ample(scores: Mapping[str, Array], bounds: PublishSettings) -> bool:
     """Return whether each ranker's per-user `scores` are enough to judge a model by alone."""
-    hits = np.any([*scores.values()] or [[]], axis=0)
+    hits = np.any([*scores.values()] or [np.zeros(0)], axis=0)
     return hits.size >= bounds.min_users and int(hits.sum()) >= bounds.min_hits
 
 

@@ -228,6 +228,27 @@ def test_an_accepted_day_is_learned_and_a_worse_model_is_not_built_on(shop):
     assert Prepared(RunFolder(shop / "third")).start.key == first
 
 
+def test_a_model_that_falls_behind_the_reference_is_followed_by_one_from_nothing(shop):
+    open_base_path(shop / "live").add(shop / "live" / "1", Publication(previous=1, reference=1), 5)
+    second_day(shop)
+    damage = {"train.learning_rate": 40, "model.blend": "false", "train.refit": "false"}
+    assert nightly(shop, *assignments(damage)) == 3
+    assert "reference" in failures(shop)
+    stages.prepare(second_day(shop), shop / "run", warm_start=shop / "run")
+    assert Prepared(RunFolder(shop / "run")).start is None
+
+
+def test_a_derived_setting_that_changes_is_reported_and_must_keep_the_lists(shop):
+    file = shop / "live" / "1" / "assets.extra" / "manifest.json"
+    manifest = json.loads(file.read_text())
+    manifest["derived"]["train.exclude_seen"] = True
+    file.write_text(json.dumps(manifest))
+    second_day(shop)
+    assert nightly(shop, "--set=publish.min_overlap=1") == 3
+    assert failures(shop) == {"settings"}
+    assert verdict_of(shop)["notes"] == ["train.exclude_seen was True, and is now False."]
+
+
 def test_late_events_a_repair_and_an_erasure_are_published_at_once(shop):
     def start_after(histories):
         second_day(shop, histories)
