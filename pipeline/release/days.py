@@ -94,7 +94,8 @@ class DayChecks:
         usual, trend = typical[weekdays[row]], np.exp(np.median(deviations[-7:]))
         low, high = low * usual * min(trend, 1), high * usual * max(trend, 1)
         if max(usual, counts[row]) >= MIN_EVENTS:
-            part = f" before {hours:02}:00" if hours < 24 else ""
+            is_part = self._columns["hours"][earlier, hours:].any()  # Not if times are dates.
+            part = f" before {hours:02}:00" if is_part else ""
             yield self._check(
                 "volume",
                 row,
