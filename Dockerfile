@@ -1,12 +1,12 @@
 # docker build -t nextitem .                                    prepares and trains on a CPU
 # docker build -t nextitem-gpu --build-arg EXTRAS='[gpu]' .     the same on NVIDIA GPUs
-# docker build -t nextitem-worker --target worker .             a Beam worker, with no TensorFlow
+# docker build -t nextitem-worker --target worker .             a Beam or Dask worker, with no TensorFlow
 # docker build -t nextitem-serving --target serving .           TF Serving; see compose.yaml
 
 FROM apache/beam_python3.11_sdk:2.79.0 AS worker
 COPY constraints.txt requirements-worker.txt /source/
 RUN pip install --no-cache-dir -c /source/constraints.txt -r /source/requirements-worker.txt \
-    gcsfs s3fs
+    dask distributed gcsfs s3fs
 COPY . /source
 RUN pip install --no-cache-dir --no-deps /source
 

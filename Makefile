@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: setup.py requirements-worker.txt constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,dev,s3]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,demo,dev,s3]'
 	touch $@
 
 demo: install

@@ -18,7 +18,8 @@ CLIENTS = {"s3": "s3fs", "gs": "gcsfs", "abfs": "adlfs", "hdfs": "pyarrow", "web
 # Longer than an upload should take. The Dockerfile has TF Serving wait for longer still.
 LEASE = timedelta(minutes=15)
 _THREADS = 8  # Hides the latency of small requests, within the 10 connections of S3's client.
-_BLOCK_BYTES = 2**23  # Read ahead, or sent as one part. S3 refuses parts of less than 5 MiB.
+BLOCK_BYTES = 2**23  # Sent as one part. S3 refuses parts of less than 5 MiB.
+_READ_AHEAD_BYTES = 2**14  # Little, since a task reads only its own part of a file.
 # What each client calls the value that changes when an object does.
 _REVISION_KEYS = "ETag", "etag", "modificationTime", "mtime"
 
@@ -61,10 +62,21 @@ class Store:
         return False
 
     def open(self, name: str, mode: str) -> BinaryIO:
-        return self._call("open", name, mode, block_size=_BLOCK_BYTES)
+        if mode == "rb":
+            return self._call("open", name, block_size=_READ_AHEAD_BYTES, cache_type="readahead")
+        return self._call("open", name, mode, block_size=BLOCK_BYTES)
 
-    def read(self, name: str) -> bytes:
-        return self._call("cat_file", name)
+    def read(self, name: str, start: int = 0, size: int = -1) -> bytes:
+        """Return an object's bytes from `start`: at most `size`, or else all."""
+        span = {"start": start, "end": start + size} if size >= 0 else {"start": start or None}
+        try:
+            return self._call("cat_file", name, **span) if size else b""
+        except FileNotFoundError:
+            raise
+        except OSError:
+            if self._call("size", name) <= start:  # A store refuses a range that has no bytes.
+                return b""
+            raise
 
     def download(self, names: Iterable[str], folder: Path, prefix: str = "") -> None:
         """Copy each object `prefix` + name to that name in a local folder."""

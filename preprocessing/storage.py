@@ -4,18 +4,21 @@ A local path loads no client, and may hold characters such as `[`.
 """
 
 import fcntl
+import io
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from preprocessing.object_store import Store, split_url
+from preprocessing.object_store import BLOCK_BYTES, Store, split_url
 
-_client_options: dict[str, dict[str, Any]] = {}  # By scheme. `use_beam_options` sets them.
+_store_options: dict[str, Any] = {}
+_buckets: dict[str, Store] = {}  # All threads share a bucket's client.
+_buckets_lock = threading.Lock()
 
 
 class File(NamedTuple):
@@ -37,6 +40,12 @@ def open_file(path: str) -> BinaryIO:
     return _store(path).open(_name(path), "rb") if is_url(path) else open(path, "rb")
 
 
+def open_stream(path: str) -> BinaryIO:
+    """Open a file that will be read through in small pieces. Its bytes are fetched in blocks."""
+    file: Any = open_file(path)
+    return io.BufferedReader(file, BLOCK_BYTES) if is_url(path) else file
+
+
 def create(path: str) -> BinaryIO:
     """Open a new file under its final name. See also `replacing`."""
     if is_url(path):
@@ -46,6 +55,9 @@ def create(path: str) -> BinaryIO:
 
 
 def read(path: str, start: int = 0, size: int = -1) -> bytes:
+    """Return a file's bytes, or some. A store sends only those, in one request."""
+    if is_url(path):
+        return _store(path).read(_name(path), start, size)
     with open_file(path) as file:
         file.seek(start)
         return file.read(size)
@@ -160,23 +172,41 @@ def lock(path: str | os.PathLike[str], *, wait: bool = True) -> ExitStack:
 
 def use_beam_options(options: Any) -> None:
     """Reach S3 as Beam's `--s3_*` and `--aws_*` options say. `None` goes back to the defaults."""
-    _client_options.clear()
-    if options is not None:
-        from apache_beam.io.aws.clients.client_options import get_client_kwargs
-        from apache_beam.options.pipeline_options import S3Options
+    given = {} if options is None else options.get_all_options(drop_default=True)
+    use_store_options({key: given[key] for key in given if key.startswith(("s3_", "aws_"))})
+    _buckets.clear()  # The credentials in the environment may have changed too.
 
-        _client_options["s3"] = {"client_kwargs": get_client_kwargs(options, S3Options)}
-    _bucket.cache_clear()
+
+def store_options() -> dict[str, Any]:
+    """Return those of Beam's options that say how to reach S3."""
+    return dict(_store_options)
+
+
+def use_store_options(options: dict[str, Any]) -> None:
+    """Reach S3 as another process does. A worker keeps its clients if nothing changes."""
+    with _buckets_lock:
+        if options != _store_options:
+            _store_options.clear()
+            _store_options.update(options)
+            _buckets.clear()
 
 
 def _store(url: str) -> Store:
-    return _bucket(*split_url(url)[:2])
+    scheme, bucket, _ = split_url(url)
+    with _buckets_lock:
+        if (root := f"{scheme}://{bucket}") not in _buckets:
+            _buckets[root] = Store(root, **_client_arguments(scheme))
+        return _buckets[root]
+
+
+def _client_arguments(scheme: str) -> dict[str, Any]:
+    if scheme != "s3" or not _store_options:
+        return {}
+    from apache_beam.io.aws.clients.client_options import get_client_kwargs
+    from apache_beam.options.pipeline_options import S3Options
+
+    return {"client_kwargs": get_client_kwargs(_store_options, S3Options)}
 
 
 def _name(url: str) -> str:
     return split_url(url)[2]
-
-
-@cache
-def _bucket(scheme: str, bucket: str) -> Store:
-    return Store(f"{scheme}://{bucket}", **_client_options.get(scheme, {}))

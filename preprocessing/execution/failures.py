@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import TypeVar
 
 from preprocessing import errors, storage
@@ -30,7 +29,7 @@ def supervising(job: Job) -> Iterator[None]:
         yield
     except BaseException as error:
         _stop(job)
-        while any(scratch == job.scratch for scratch, _ in _working.copy()):
+        while is_working(job.scratch):
             time.sleep(0.02)
         if messages := [storage.read(path) for path in job.files()["errors"]]:
             kind, _, message = min(messages).decode().partition("\n")
@@ -45,7 +44,7 @@ def supervised(results: Iterable[Result], job: Job) -> Iterator[Result]:
     """Pass on the results of a task, and end it as soon as any other task has failed."""
     _working.add(task := (job.scratch, threading.get_ident()))
     try:
-        _use_worker_options()
+        storage.use_store_options(job.store_options)
         _check(job)
         for result in results:
             yield result
@@ -63,13 +62,9 @@ def supervised(results: Iterable[Result], job: Job) -> Iterator[Result]:
         _working.discard(task)
 
 
-@cache
-def _use_worker_options() -> None:
-    """A worker in a process of its own gets the job's options from Beam. A local one has none."""
-    from apache_beam.options.value_provider import RuntimeValueProvider
-
-    if RuntimeValueProvider.runtime_options:
-        storage.use_beam_options(RuntimeValueProvider.runtime_options)
+def is_working(scratch: str) -> bool:
+    """Whether a task of the run with this scratch folder is at work in this process."""
+    return any(folder == scratch for folder, _ in _working.copy())
 
 
 def _flag(job: Job) -> str:

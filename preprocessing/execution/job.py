@@ -2,7 +2,8 @@
 
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -37,6 +38,8 @@ class Job:
     sizes: WorkSizes
     scratch: str
     out: str
+    # How the launcher reaches S3.
+    store_options: dict[str, Any] = field(default_factory=storage.store_options, repr=False)
 
     def new_file(self, step: str) -> str:
         """A fresh name, so that a retried task cannot damage what another attempt wrote.

@@ -9,16 +9,19 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
-from functools import cache, lru_cache
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from preprocessing import storage
 from preprocessing.errors import InputError
+from preprocessing.execution.dask_cluster import client_arguments, map_on_workers
 from preprocessing.execution.failures import supervising
 from preprocessing.execution.job import Job
+from preprocessing.execution.remote_job import follow, reporting_warnings
 
 _LOCAL_RUNNER = "FnApiRunner"
+_DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam has no short name for it.
 _MAX_LOCAL_WORKERS = 8  # Each adds a shard to the peak memory.
 _PROGRESS_SECONDS = 3.0  # Each report lists the scratch folder, which may be in a store.
 
@@ -43,9 +46,9 @@ def run(files: list[str], job: Job, options: Any, report: Callable[[str], None])
 
     from preprocessing.graph import build
 
-    runner = options.view_as(beam.options.pipeline_options.StandardOptions).runner
+    name = _runner_name(options)
     local = [path for path in (*files, job.out) if not storage.is_url(path)]
-    if local and "dataflow" in runner.lower():
+    if local and "dataflow" in name.lower():
         raise InputError(
             "Dataflow's workers cannot reach this machine's files. "
             "Give the log and the output folder as gs:// URLs."
@@ -53,8 +56,36 @@ def run(files: list[str], job: Job, options: Any, report: Callable[[str], None])
     if not storage.is_url(job.out):
         # Only its owner may move a folder, and the workers may run as another user.
         os.makedirs(storage.join(job.out, "histories"))
-    with supervising(job), _progress(job, report), beam.Pipeline(options=options) as pipeline:
-        build(pipeline, files, job)
+    with ExitStack() as stack:
+        runner = None
+        if name != _LOCAL_RUNNER:
+            stack.enter_context(reporting_warnings(report))
+        if name == _DASK_RUNNER:
+            from preprocessing.execution.dask_runner import dask_runner
+
+            runner = stack.enter_context(dask_runner(options, job.scratch, report))
+        with supervising(job), _progress(job, report):
+            build(pipeline := beam.Pipeline(runner, options), files, job)
+            result = pipeline.run(False)  # Without Beam's test that the graph survives encoding.
+            if name not in (_LOCAL_RUNNER, _DASK_RUNNER):  # These return when they have ended.
+                follow(result, report)
+
+
+def cluster_map(
+    arguments: Sequence[str], report: Callable[[str], None]
+) -> Callable[..., Iterator[Any]] | None:
+    """Return a `map` that uses the Dask cluster that Beam's options name, if they do."""
+    if arguments:
+        with using_beam(arguments) as options:
+            if _runner_name(options) == _DASK_RUNNER:
+                return partial(map_on_workers, client_arguments(options), report)
+    return None
+
+
+def _runner_name(options: Any) -> str:
+    from apache_beam.options.pipeline_options import StandardOptions
+
+    return options.view_as(StandardOptions).runner
 
 
 @cache
@@ -90,8 +121,9 @@ def _parse_options(arguments: Sequence[str]) -> Any:
             standard = options.view_as(StandardOptions)
             # `DirectRunner` would download a binary. `FnApiRunner` opens no port and runs threads,
             # which scale since Arrow and NumPy release the GIL.
-            if (standard.runner or "direct").lower().removesuffix("runner") == "direct":
-                standard.runner = _LOCAL_RUNNER
+            short = (standard.runner or "direct").lower().removesuffix("runner")
+            names = {"direct": _LOCAL_RUNNER, "fnapi": _LOCAL_RUNNER, "dask": _DASK_RUNNER}
+            standard.runner = names.get(short, standard.runner)
             if arguments:
                 _check_options(options)
     except SystemExit:
@@ -103,6 +135,8 @@ def _parse_options(arguments: Sequence[str]) -> Any:
 def _check_options(options: Any) -> None:
     from apache_beam.runners import create_runner
 
+    if _runner_name(options) == _DASK_RUNNER:
+        client_arguments(options)
     given = options.get_all_options()
     try:
         create_runner(given["runner"])
@@ -115,7 +149,7 @@ def _check_options(options: Any) -> None:
         )
     # A cluster's runner has options that only its job server knows.
     unknown = options.get_all_options(retain_unknown_options=True).keys() - given.keys()
-    if unknown and given["runner"] == _LOCAL_RUNNER:
+    if unknown and given["runner"] in (_LOCAL_RUNNER, _DASK_RUNNER):
         raise InputError(f"--{min(unknown)} is not an option of Beam. Check its spelling.")
 
 

@@ -40,7 +40,7 @@ def read_history(dataset: Dataset, user: int) -> dict[str, Array]:
     info = json.loads(storage.read(storage.join(dataset.path, "histories", "dataset_info.json")))
     starts = np.cumsum([FIRST_INDEX, *map(int, info["splits"][0]["shardLengths"])])
     shard = int(np.searchsorted(starts, user, "right")) - 1
-    with storage.open_file(path := dataset.history_files()[shard]) as file:
+    with storage.open_stream(path := dataset.history_files()[shard]) as file:
         # A record is its length, a checksum, the message and another checksum.
         for _ in range(user - starts[shard]):
             file.seek(int.from_bytes(file.read(8)[:4], "little") + 8, os.SEEK_CUR)

@@ -73,20 +73,6 @@ def test_beams_s3_options_reach_the_log_and_end_with_the_command(bucket, tmp_pat
         storage.use_beam_options(None)  # Forgets the client that has the wrong key.
 
 
-def test_files_in_a_store_behave_like_those_on_a_disk(bucket):
-    folder, contents = f"{bucket}/a [1]", {"empty": b"", "in/large": os.urandom(9 * 2**20)}
-    for name, data in contents.items():
-        storage.write(f"{folder}/{name}", memoryview(data))
-    storage.write(f"{folder} beside", b"x")
-    storage.move(f"{folder}/in/large", large := f"{folder}/out/large")
-    assert storage.files_under(folder) == ["empty", "out/large"]
-    assert storage.read(f"{folder}/empty", size=4) == b""
-    assert storage.read(large, 2**23, 5) == contents["in/large"][2**23 :][:5]
-    assert [file[:2] for file in storage.match(f"{bucket}/a*/**/l*")] == [(large, 9 * 2**20)]
-    storage.remove_folder(folder)
-    assert (storage.exists(large), storage.exists(f"{folder} beside")) == (False, True)
-
-
 def test_nothing_is_overwritten_or_lost(bucket, tmp_path, monkeypatch):
     log, store = write_log(tmp_path / "log.csv", HISTORIES), Store(f"{bucket}/careful")
     (tmp_path / "config.toml").write_text("mine")

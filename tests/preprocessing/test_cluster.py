@@ -5,9 +5,9 @@ interface, so they run in a network namespace that has only loopback. The log is
 """
 
 import fcntl
-import json
 import os
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -15,7 +15,10 @@ import sys
 import time
 from pathlib import Path
 
+import grpc
 import pytest
+from apache_beam.portability.api import beam_job_api_pb2 as jobs
+from apache_beam.portability.api import beam_job_api_pb2_grpc as job_service
 
 from preprocessing import storage
 from preprocessing.dataset import Dataset
@@ -85,7 +88,7 @@ def run_on_cluster(server, folder):
         s3 |= {"s3_access_key_id": KEY, "s3_secret_access_key": SECRET}
         # The workers learn of the store only through Beam's options.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
-        environment |= {"PIPELINE_OPTIONS": json.dumps(s3), "AWS_EC2_METADATA_DISABLED": "true"}
+        environment |= {"PIPELINE_OPTIONS": "{}", "AWS_EC2_METADATA_DISABLED": "true"}
         for command, port in [(SERVERS[server], JOB_PORT), (pool, POOL_PORT)]:
             subprocess.Popen(command, env=environment)
             while not is_listening(port):
@@ -97,6 +100,23 @@ def run_on_cluster(server, folder):
         prepared(f"{bucket}/log.csv", folder / "cluster", filter=CORE, **arguments)
         with pytest.raises(InputError, match=r"^The filters leave none"):
             prepared(log, folder / "none", filter={"min_user_events": 10**6}, **arguments)
+        check_cancelling(log, folder / "cancelled", arguments)
+
+
+def check_cancelling(log, out, arguments):
+    said = []
+
+    def interrupt_once_submitted(message):
+        said.append(message)
+        if message.endswith("was submitted"):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        prepared(log, out, report=interrupt_once_submitted, **arguments)
+    [job] = [message.split()[1] for message in said if message.endswith("was cancelled")]
+    service = job_service.JobServiceStub(grpc.insecure_channel(f"localhost:{JOB_PORT}"))
+    state = service.GetState(jobs.GetJobStateRequest(job_id=job)).state
+    assert state in (jobs.JobState.CANCELLING, jobs.JobState.CANCELLED)
 
 
 def is_listening(port):

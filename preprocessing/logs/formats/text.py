@@ -18,6 +18,7 @@ from preprocessing.logs.formats.damage import open_for_decoding
 from preprocessing.logs.formats.json_keys import KeyPath
 
 MAX_LINE_BYTES = 2**20
+_LEAST_BUFFER_BYTES = 2**16
 _CODECS = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f)|(?P<bz2>BZh\d(?:1AY|\x17rE))|(?P<xz>\xfd7zXZ)"
 )
@@ -134,8 +135,10 @@ def _chunks(path: str, encoding: str, size: int, skip: int = 0) -> Generator[byt
     codec = compression(path)
     with open_for_decoding(path) as file:
         stream: Any = file
+        if codec or encoding != "utf-8":  # Decoders read in pieces too small to ask a store for.
+            stream = pa.input_stream(file, buffer_size=max(size, _LEAST_BUFFER_BYTES))
         if codec:
-            stream = lzma.open(stream) if codec == "xz" else pa.CompressedInputStream(file, codec)  # noqa: SIM115
+            stream = lzma.open(stream) if codec == "xz" else pa.CompressedInputStream(stream, codec)  # noqa: SIM115
         if encoding != "utf-8":
             stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
         try:

@@ -96,7 +96,7 @@ class Unpacker:
     def _sheets(self, path: str, name: str, spelling: Spelling) -> list[File]:
         """The sheet with the most known column names, and the sheets that continue it."""
         try:
-            with storage.open_file(path) as file:
+            with storage.open_stream(path) as file:
                 book = CalamineWorkbook.from_filelike(file)
             sheets = {}
             for title in book.sheet_names:
@@ -133,7 +133,7 @@ class Unpacker:
 @contextmanager
 def _open_archive(path: str) -> Iterator[zipfile.ZipFile]:
     try:
-        with storage.open_file(path) as file, zipfile.ZipFile(file) as archive:
+        with storage.open_stream(path) as file, zipfile.ZipFile(file) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
