@@ -18,6 +18,7 @@ from preprocessing.errors import InputError
 from preprocessing.execution.dask_cluster import client_arguments, map_on_workers
 from preprocessing.execution.failures import supervising
 from preprocessing.execution.job import Job
+from preprocessing.execution.memory import keeping_freed_memory
 from preprocessing.execution.remote_job import follow, reporting_warnings
 
 _LOCAL_RUNNER = "FnApiRunner"
@@ -58,8 +59,8 @@ def run(files: list[str], job: Job, options: Any, report: Callable[[str], None])
         os.makedirs(storage.join(job.out, "histories"))
     with ExitStack() as stack:
         runner = None
-        if name != _LOCAL_RUNNER:
-            stack.enter_context(reporting_warnings(report))
+        is_local = name == _LOCAL_RUNNER
+        stack.enter_context(keeping_freed_memory() if is_local else reporting_warnings(report))
         if name == _DASK_RUNNER:
             from preprocessing.execution.dask_runner import dask_runner
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import encode, to_numpy
+from preprocessing.arrays import encode, text_bytes, to_numpy, whole
 from preprocessing.errors import InputError
 from preprocessing.logs.columns import ID_ROLES, OPTIONAL_ROLES, Header, Mapping
 from preprocessing.logs.formats.base import FileBlock, Malformed, Source
@@ -73,8 +73,10 @@ def first_filled(columns: list[pa.Array]) -> pa.Array:
 
 def as_labels(text: pa.Array) -> pa.Array:
     """Unlike an id, a label is the same whether or not its accents are separate characters."""
-    labels = [unicodedata.normalize("NFC", label) for label in text.to_pylist()]
-    return without_point_zero(pa.array(labels, pa.string()))
+    if text_bytes(text)[0].max(initial=0) > 127:
+        labels = [unicodedata.normalize("NFC", label) for label in text.to_pylist()]
+        text = pa.array(labels, pa.string())
+    return without_point_zero(whole(text.cast(pa.string())))
 
 
 def _leading_positions(header: Header, positions: dict[str, list[int]]) -> list[int]:

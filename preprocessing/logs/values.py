@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, offsets, to_numpy
+from preprocessing.arrays import Array, constant, offsets, text_bytes, to_numpy
 
 _MARKERS = ["NULL", "None", "NaN", "N/A", "NA", "#N/A", "<NA>", "nil", "undefined", "(null)"]
-MISSING = sorted(
+MISSING = tuple(
     {"", "\\N", "-", "(not set)", *_MARKERS, *map(str.lower, _MARKERS), *map(str.upper, _MARKERS)}
     - {"na"}
 )
+_ENDS_MARKER = np.isin(np.arange(256), [ord(marker[-1]) for marker in MISSING if marker])
 # How a spreadsheet saves a long number, having dropped its last digits.
 _ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
 
@@ -43,7 +44,13 @@ def as_text(column: pa.Array) -> pa.Array:
         exact = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), float(limit)))
         integers = pc.if_else(exact, column, None).cast(pa.int64(), safe=False)
         text = pc.coalesce(integers.cast(pa.string()), text)
-    return pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
+    return trimmed(text.fill_null("") if text.null_count else text)
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Most columns hold only printable ASCII without spaces, which is quick to tell."""
+    is_plain = text_bytes(text)[0].view(np.int8).min(initial=127) > ord(" ")
+    return text if is_plain else pc.utf8_trim_whitespace(text)
 
 
 def is_list(column: pa.Array) -> bool:
@@ -62,7 +69,14 @@ def list_lengths(lists: pa.Array) -> Array:
 
 
 def is_missing(text: pa.Array) -> Array:
-    return to_numpy(pc.is_in(text, pa.array(MISSING)))
+    """Only the cells that end as a marker does are looked up, and most ids end with a digit."""
+    data, bounds = text_bytes(text)
+    found = bounds[1:] == bounds[:-1]
+    if len(data):
+        found |= _ENDS_MARKER.take(data.take(bounds[1:] - 1))
+    if found.any():
+        found[found] = to_numpy(pc.is_in(text.filter(found), constant(MISSING)))
+    return found
 
 
 def matches(text: pa.Array, pattern: str) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, changes, hash_text, mix, runs, to_numpy
+from preprocessing.arrays import Array, changes, constant, hash_text, mix, runs, to_numpy
 from preprocessing.logs.columns import Mapping
 from preprocessing.logs.values import is_missing
 
@@ -17,8 +17,8 @@ _ANONYMOUS = " "
 _STAND_INS = ("session", "basket")
 
 # A system that counts its users may well give one of these to a real user.
-_NUMBERS = ["0" * n for n in range(1, 13)] + ["9" * n for n in range(4, 13)]
-_WORDS = [
+_NUMBERS = (*("0" * n for n in range(1, 13)), *("9" * n for n in range(4, 13)))
+_WORDS = tuple(
     spelling(word)
     for word in (
         *("-1", "-999", "00000000-0000-0000-0000-000000000000", "false", "not set", "(none)"),
@@ -28,7 +28,7 @@ _WORDS = [
         *("[deleted]", "redacted", "null"),
     )
     for spelling in (str.lower, str.upper, str.title, str.capitalize)
-]
+)
 # A visit is counted by this many bits of its hash, so that a crowd needs little memory.
 _VISIT_BITS = 16
 
@@ -52,7 +52,7 @@ def name_users(columns: dict[str, pa.Array], crowds: Collection[str]) -> pa.Arra
 
 def names_one(ids: pa.Array) -> Array:
     """Whether each id names an order or a session, and is not a way to write "none"."""
-    return ~is_missing(ids) & ~to_numpy(pc.is_in(ids, pa.array(_WORDS)))
+    return ~is_missing(ids) & ~to_numpy(pc.is_in(ids, constant(_WORDS)))
 
 
 def is_anonymous(user_ids: pa.Array, columns: Mapping) -> Array:
@@ -75,7 +75,7 @@ def hash_visits(columns: dict[str, pa.Array], times: Array) -> Array:
 def find_placeholders(columns: dict[str, pa.Array]) -> set[str]:
     """Those of the rows' user ids that shops write in place of a user."""
     users = columns[owner_roles(columns)[0]]
-    return set(users.filter(pc.is_in(users, pa.array(_NUMBERS + _WORDS))).unique().to_pylist())
+    return set(users.filter(pc.is_in(users, constant(_NUMBERS + _WORDS))).unique().to_pylist())
 
 
 def find_crowds(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, encode, offsets, to_numpy
+from preprocessing.arrays import Array, cached_runs, encode, offsets, to_numpy
 
 _VARINT_LIMITS = np.array([1 << 7 * size for size in range(1, 10)], np.uint64)
 # Payloads below this size look their heads up in a table.
@@ -21,6 +21,8 @@ def varints(values: Array) -> pa.Array:
     if high - low < len(values) // 2:
         return varints(np.arange(low, high + 1)).take(values - low)
     unsigned = values.astype(np.int64, copy=False).view(np.uint64)
+    if 1 << 49 <= low <= high < 1 << 56:
+        return _eight_byte_varints(unsigned)
     sizes = np.searchsorted(_VARINT_LIMITS, unsigned, "right").astype(np.uint8) + 1
     width = int(sizes.max(initial=1))
     digits = np.empty((len(values), width), np.uint8)
@@ -34,6 +36,18 @@ def varints(values: Array) -> pa.Array:
     bounds = offsets(sizes)
     data[bounds[1:] - 1] &= 0x7F
     return _binary(bounds, data)
+
+
+def _eight_byte_varints(values: Array) -> pa.Array:
+    """Times in microseconds, from 1988 on. Their 56 bits are moved apart in three halvings."""
+    words = np.empty(len(values), "<u8")
+    for rows in cached_runs(len(values)):
+        bits = values[rows]
+        bits = bits & 0x000000000FFFFFFF | (bits & 0x00FFFFFFF0000000) << 4
+        bits = bits & 0x00003FFF00003FFF | (bits & 0x0FFFC0000FFFC000) << 2
+        bits = bits & 0x007F007F007F007F | (bits & 0x3F803F803F803F80) << 1
+        words[rows] = bits | 0x0080808080808080
+    return _fixed(words)
 
 
 def lists(encoded: pa.Array, lengths: Array) -> pa.Array:
@@ -86,7 +100,7 @@ def checksums(records: pa.Array) -> pa.Array:
 
 
 def _fixed(values: Array) -> pa.Array:
-    return _binary(np.arange(len(values) + 1) * values.itemsize, values)
+    return _binary(np.arange(0, values.nbytes + 1, values.itemsize), values)
 
 
 def _binary(bounds: Array, data: Array | pa.Buffer) -> pa.Array:

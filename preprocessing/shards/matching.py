@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, is_in, to_numpy, whole
+from preprocessing.arrays import Array, is_in, places_in, to_numpy, whole
 from preprocessing.errors import InputError
 from preprocessing.meaning.availability import FULL_COVERAGE, coverage
 from preprocessing.shards.histories import Shard
@@ -89,7 +89,7 @@ def check_matches(known: pa.Array, listed: pa.Array, source: str) -> None:
 def _last_times(logged: pa.Array, shards: list[Shard]) -> Array:
     last = np.full(len(logged), np.iinfo(np.int64).min)
     for shard in shards:
-        indices = to_numpy(pc.index_in(shard.column("item_ids"), logged))
+        indices = places_in(shard.column("item_ids"), logged)
         items, times = to_numpy(shard.column("items")), to_numpy(shard.column("times"))
         np.maximum.at(last, indices[items], times)
     return last

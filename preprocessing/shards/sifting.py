@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, encode, hash_text
+from preprocessing.arrays import Array, encode, hash_text, text_bytes
 from preprocessing.events import COLUMN_FIELDS
 from preprocessing.execution.job import Job
 from preprocessing.logs.clock import HOUR, count_days, local_days
@@ -142,7 +142,7 @@ def _parse_optional(columns: dict[str, pa.Array], times: Array, job: Job) -> dic
 
 
 def _is_rounded(ids: pa.Array) -> Array:
-    if b"+" not in ids.buffers()[2].to_pybytes():  # Much quicker than the pattern.
+    if not (text_bytes(ids)[0] == ord("+")).any():  # Much quicker than the pattern.
         return np.zeros(len(ids), bool)
     # An anonymous id has its role in front, such as " basket ".
     return matches(ids, rf"^( \w+ )?{_ROUNDED_ID}")

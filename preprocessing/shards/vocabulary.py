@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.arrays import Array, as_lists, as_matrix, encode, to_numpy, whole
+from preprocessing.arrays import Array, as_lists, as_matrix, constant, encode, to_numpy, whole
 from preprocessing.dataset import FIRST_INDEX, PADDING, UNKNOWN
 from preprocessing.execution.job import Job, load
 from preprocessing.logs.catalogue import CATALOGUE, OTHER, as_typed
@@ -17,7 +17,7 @@ from preprocessing.shards.histories import Shard
 from preprocessing.shards.labels import LABEL_ROLES, LoggedLabels
 from preprocessing.shards.matching import find_available
 
-_RESERVED = pa.array([""] * FIRST_INDEX)
+_RESERVED = ("",) * FIRST_INDEX
 
 
 class VocabularyFiles(NamedTuple):
@@ -43,24 +43,31 @@ def build_vocabulary(shards: list[Shard], job: Job) -> VocabularyFiles:
         else (np.ones(len(ids), bool), [])
     )
     from_log = LoggedLabels(load(shard.files["labels"]) for shard in shards)
-    labels = {role: _candidates(role, ids, catalogue, from_log) for role in LABEL_ROLES}
-    labels["intent"] = _as_intents(labels["intent"], ids, job)
-    intents, intent_indices = _number(first_values(labels["intent"], ids))
-    brands, brand_indices = _number(first_values(labels["brand"], ids))
+    # From here on items are their indices, which are looked up several times as fast as text.
+    with_reserved = pa.concat_arrays([constant(_RESERVED), ids])
+    rows = pa.array(np.arange(len(with_reserved), dtype=np.int32))
+    catalogue, real = _with_indices(catalogue, ids), rows[FIRST_INDEX:]
+    labels = {
+        role: pa.concat_tables(
+            [listed_labels(role, catalogue), _with_indices(from_log.ranked(role), ids)]
+        )
+        for role in LABEL_ROLES
+    }
+    labels["intent"] = _as_intents(labels["intent"], real, job)
+    intents, intent_indices = _number(first_values(labels["intent"], real))
+    brands, brand_indices = _number(first_values(labels["brand"], real))
 
-    with_reserved = pa.concat_arrays([_RESERVED, ids])
     items = {
         "id": with_reserved,
         "intent": intent_indices,
-        "listed": _is_listed("intent", with_reserved, catalogue),
+        "listed": _is_listed("intent", len(rows), catalogue),
         "brand": brand_indices,
-        "brand_listed": _is_listed("brand", with_reserved, catalogue),
-        "title": first_values(labels["title"], with_reserved),
-        "title_listed": _is_listed("title", with_reserved, catalogue),
+        "brand_listed": _is_listed("brand", len(rows), catalogue),
+        "title": first_values(labels["title"], rows),
+        "title_listed": _is_listed("title", len(rows), catalogue),
         "available": np.pad(available, (FIRST_INDEX, 0), constant_values=True),
     }
-    others = other_columns(catalogue, with_reserved)
-    vectors = listed_vectors(catalogue, with_reserved)
+    others, vectors = other_columns(catalogue, rows), listed_vectors(catalogue, rows)
     return VocabularyFiles(
         job.save("vocabulary", pa.table(items)),
         job.save("vocabulary", intents),
@@ -84,20 +91,23 @@ def distinct_ids(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
 
 
 def listed_labels(role: str, catalogue: pa.Table) -> pa.Table:
-    """Each `item` and `value` that the catalogue gives for a role, best first."""
+    """Each `item` and `value` that the catalogue gives for a role, an item's best first."""
     listed = pa.table({"item": catalogue["item"], "value": catalogue[role]})
-    return listed.drop_null().sort_by("value")
+    return listed.drop_null().sort_by([("item", "ascending"), ("value", "ascending")])
 
 
-def _candidates(role: str, ids: pa.Array, catalogue: pa.Table, from_log: LoggedLabels) -> pa.Table:
-    """Each `item` and `value` for a role, best first: the catalogue's, and then the log's."""
-    rows = pa.concat_tables([listed_labels(role, catalogue), from_log.ranked(role)])
-    return rows.filter(pc.is_in(rows["item"], ids)) if len(rows) else rows
+def _with_indices(table: pa.Table, ids: pa.Array) -> pa.Table:
+    """The rows whose `item` is one of `ids`, with its index in the vocabulary in its place."""
+    places = pc.index_in(table["item"], ids if len(table) else ids[:0])
+    indices = pc.add(places, pa.scalar(FIRST_INDEX, pa.int32()))
+    table = table.set_column(table.column_names.index("item"), "item", indices)
+    return table.filter(indices.is_valid()) if indices.null_count else table
 
 
-def _is_listed(role: str, ids: pa.Array, catalogue: pa.Table) -> pa.Array:
-    """Whether the catalogue itself gives each id a label in this role."""
-    return pc.is_in(ids, whole(catalogue["item"].filter(catalogue[role].is_valid())))
+def _is_listed(role: str, size: int, catalogue: pa.Table) -> Array:
+    """Whether the catalogue itself gives each index a label in this role."""
+    listed = to_numpy(catalogue["item"].filter(catalogue[role].is_valid()))
+    return np.bincount(listed, minlength=size) > 0
 
 
 def _as_intents(labels: pa.Table, ids: pa.Array, job: Job) -> pa.Table:
@@ -135,7 +145,7 @@ def _number(names: pa.Array) -> tuple[pa.Table, Array]:
     """The vocabulary of these names, and the index of each, both with the reserved rows."""
     distinct = names.drop_null().unique().sort()
     indices = to_numpy(pc.index_in(names, distinct).fill_null(UNKNOWN - FIRST_INDEX)) + FIRST_INDEX
-    vocabulary = pa.table({"id": pa.concat_arrays([_RESERVED, distinct])})
+    vocabulary = pa.table({"id": pa.concat_arrays([constant(_RESERVED), distinct])})
     return vocabulary, np.concatenate([[PADDING, UNKNOWN], indices])
 
 

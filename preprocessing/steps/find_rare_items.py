@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from preprocessing.arrays import to_numpy
+from preprocessing.arrays import places_in, to_numpy
 from preprocessing.execution.job import Job
 from preprocessing.shards.histories import Shard, of_active_users
 from preprocessing.shards.vocabulary import distinct_ids
@@ -23,7 +22,7 @@ def find_rare_items(shards: list[Shard], job: Job) -> Iterator[tuple[Shard, str 
         yield from ((shard, None) for shard in shards)
         return
     ids = distinct_ids(shard.column("item_ids") for shard in shards)
-    indices = [to_numpy(pc.index_in(shard.column("item_ids"), ids)) for shard in shards]
+    indices = [places_in(shard.column("item_ids"), ids) for shard in shards]
     common = np.ones(len(ids), bool)
     while True:
         counts, occurs = np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)

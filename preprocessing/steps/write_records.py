@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from preprocessing import storage
-from preprocessing.arrays import Array, hash_text, mix, offsets, ranges, to_numpy, whole
+from preprocessing.arrays import Array, hash_text, mix, offsets, places_in, ranges, to_numpy
 from preprocessing.dataset import SPLITS, history_file, window_file
 from preprocessing.execution.job import Job, load
 from preprocessing.records.encoding import RecordFile, lists, varints, write_examples
@@ -35,7 +34,7 @@ class Written(NamedTuple):
 def write_shard(task: tuple[Shard, Census], job: Job) -> Iterator[Written]:
     shard, census = task
     histories, vocabulary = ShardHistories.load(shard), load(census.vocabulary.items)
-    indices = to_numpy(pc.index_in(histories.item_ids, whole(vocabulary["id"])))
+    indices = places_in(histories.item_ids, vocabulary["id"])
     item_codes, intent_codes = varints(indices), varints(to_numpy(vocabulary["intent"])[indices])
     lengths = histories.lengths
     validation_start, test_start = split_points(histories, job.settings.split.method, census.cuts)
@@ -56,7 +55,7 @@ def write_shard(task: tuple[Shard, Census], job: Job) -> Iterator[Written]:
     counts = {"item": indices}
     for split, begin, end in zip(SPLITS, bounds, bounds[1:], strict=False):
         cut = cut_windows(contexts, starts, begin, end, job.settings.windows)
-        inputs, targets = items[cut.positions], items[cut.positions + 1]
+        inputs, targets = items[cut.positions], items[1:][cut.positions]
         windows = {
             "user": varints(census.first_user + cut.users),
             "offset": varints(cut.offsets),

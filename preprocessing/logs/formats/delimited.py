@@ -15,6 +15,7 @@ from preprocessing.logs.formats.base import REPEATED_HEADER, FileBlock, Malforme
 from preprocessing.logs.formats.quoting import Quoting, Reading
 from preprocessing.logs.formats.sniffing import find_table, one_byte
 from preprocessing.logs.formats.text import MAX_LINE_BYTES, Spelling, TextFile, count_lines
+from preprocessing.logs.values import trimmed
 
 _MISFIT = "wrong_field_count"
 _BLANK = "blank"
@@ -83,7 +84,7 @@ class Delimited(TextFile):
         count = len(columns[positions[0]]) + len(misfits)
         parsed = np.delete(np.arange(count), misfits) if misfits else np.arange(count)
         lines, records = block.first_line + np.arange(count), None
-        suspect = self._suspects(columns[positions[0]], positions[0])
+        suspect = self._suspects(columns)
         if b'"' in data:
             suspect |= parsed == count - 1
             if count != count_lines(data):
@@ -132,10 +133,15 @@ class Delimited(TextFile):
             columns = [pc.replace_substring(text, byte, self.delimiter) for text in columns]
         return dict(zip(positions, columns, strict=True)), misfits
 
-    def _suspects(self, column: pa.Array, position: int) -> Array:
+    def _suspects(self, columns: dict[int, pa.Array]) -> Array:
         """The rows that may be blank, or the header again."""
-        text = pc.ascii_trim_whitespace(column)
+        (position, first), *others = columns.items()
+        text = trimmed(first)
         suspect = to_numpy(pc.binary_length(text)) == 0
+        for _, column in others:  # A guest's row has no user, but has the other cells.
+            if suspect.any():
+                cells = pc.ascii_trim(trimmed(column.filter(suspect)), '"')
+                suspect[suspect.copy()] = to_numpy(pc.binary_length(cells)) == 0
         if self.header.named:
             suspect |= to_numpy(pc.equal(text, self.header.names[position]))
         return suspect

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -39,18 +40,23 @@ def one_byte(delimiter: str) -> str:
 
 def find_table(head: str, spelling: Spelling) -> TableLayout:
     lines = list(islice(io.StringIO(head.removeprefix("\ufeff"), newline=""), SAMPLE_LINES))
-    candidates = [spelling.delimiter] if spelling.delimiter else _DELIMITERS
-    sample = re.sub(rb"\r\n?", b"\n", head.removeprefix("\ufeff").encode()) + b"\n"
-    tables = {
-        delimiter: _best_rows(sample, delimiter, spelling.quoted_line_breaks)
-        for delimiter in candidates
-    }
-    delimiter, top = _find_header(tables, spelling) or _find_first_row(tables)
+    text = "".join(lines)
+    present = [d for d in _DELIMITERS if d in text or d == _DELIMITERS[0]]
+    candidates = [spelling.delimiter] if spelling.delimiter else present
+    sample = head.removeprefix("\ufeff").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    rows_by = cache(partial(_best_rows, sample + b"\n", line_breaks=spelling.quoted_line_breaks))
+    # Spaces would find names among the words of a title.
+    tables = {d: rows_by(d) for d in candidates if d != " " or spelling.delimiter}
+
+    def first_row() -> tuple[str, _Row]:
+        return _find_first_row({delimiter: rows_by(delimiter) for delimiter in candidates})
+
+    delimiter, top = _find_header(tables, spelling) or first_row()
     if not spelling.delimiter and _is_spaced(top, delimiter):
         return find_table(head, spelling._replace(delimiter=f"{delimiter} "))
-    rows = tables[delimiter]
+    rows = rows_by(delimiter)
     if spelling.by_position and (not _recognised(top, spelling) or _has_number(top)):
-        delimiter, top = _find_first_row(tables)
+        delimiter, top = first_row()
         return TableLayout(delimiter, top.fields, False, lines[: top.start])
 
     # Sorting a file moves its header down among the rows, which must not pass for a title.
@@ -110,13 +116,14 @@ def _records(sample: bytes, quoting: Quoting) -> Iterator[str]:
 
 def _find_header(tables: dict[str, list[_Row]], spelling: Spelling) -> tuple[str, _Row] | None:
     """The first row with the most known names, if it has two. A row that holds data comes last."""
+    # The rows of a log repeat most of their cells, so each is judged once.
+    cells = {field for table in tables.values() for row in table for field in row.fields}
+    names = {cell for cell in cells if simplify(cell[:80]) in spelling.known_names}
     rows = [
         (delimiter, row)
         for delimiter, table in tables.items()
-        # Spaces would find names among the words of a title.
-        if delimiter != " " or len(tables) == 1
         for row in table
-        if len(row.fields) > 1 and _recognised(row, spelling) > 1
+        if not names.isdisjoint(row.fields) and _recognised(row, spelling) > 1
     ]
     return max(
         rows,

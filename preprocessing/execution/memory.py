@@ -1,0 +1,31 @@
+"""Having the C library keep freed memory while the graph runs.
+
+The steps make and drop arrays of some megabytes. By default glibc hands each back to the kernel,
+which then zeroes every page for the next.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
+_DURING = {_TRIM_THRESHOLD: 2**28, _TOP_PAD: 2**26, _MMAP_THRESHOLD: 2**25}
+# Once set, glibc no longer adapts these. They are the values that it reaches with large arrays.
+_AFTER = {_TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    library = ctypes.CDLL(None)
+    for setting in _DURING.items():
+        library.mallopt(*setting)
+    try:
+        yield
+    finally:
+        for setting in _AFTER.items():
+            library.mallopt(*setting)
+        library.malloc_trim(0)
