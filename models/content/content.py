@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.content.nearest import Vectors, nearest
+from models.content.cosines import Vectors
+from models.content.nearest import nearest
 from models.content.titles import main_words, word_weights
 from models.types import Array
 

@@ -5,19 +5,19 @@ drawn from every item (weighted min-hashing), and items are compared with those 
 them. A dense vector's words are its nearest k-means centres.
 """
 
-from collections.abc import Iterator
-from itertools import product
-from typing import TypeAlias
+from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise, product, starmap
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from models.content.cosines import Cosines, Vectors
+from models.content.spreading import spread
 from models.content.titles import main_words
 from models.settings import PADDING
 from models.types import Array
-
-Vectors: TypeAlias = sparse.csr_array | Array
-Group: TypeAlias = tuple[Array, Array]  # Items, and their candidates.
 
 MAX_PAIRS = 20_000**2  # Compared exactly. For titles, that takes a few seconds.
 ROUNDS = 12  # Sorts of a large catalogue. Time grows in step with them, and recall ever less.
@@ -27,7 +27,9 @@ _POWER = 2  # A word's odds are its weight to this power. It finds more in title
 _KEY_BITS = (20, 16, 14)  # For each drawn word. A later one has fewer items to tell apart.
 _CENTRES = 2048  # Fixed, so that time is linear. On made-up clusters, 512 miss twice as many.
 _BLOCK = 2**21  # Numbers held at once.
-_TILE = 384, 4096  # Items and candidates compared at once. Their scores take 13 MB.
+_TILE = 384, 4096  # Items and candidates compared at once. Their cosines take 6 MB.
+_PART = 8 * _TILE[0]  # Items that one worker compares with all the candidates.
+_HEAPS_EACH = 3  # For each neighbour wanted. More give a tighter bound, which costs more to find.
 
 
 def nearest(vectors: Vectors, among: Array, count: int) -> tuple[Array, Array]:
@@ -48,10 +50,15 @@ def nearest(vectors: Vectors, among: Array, count: int) -> tuple[Array, Array]:
     best = np.zeros((len(hashes), count + 1), np.int64)
     # Of items with equal vectors, only the first is compared.
     distinct, firsts, copies = np.unique(hashes, return_index=True, return_inverse=True)
-    for items, candidates in _tiles(vectors, np.sort(firsts[distinct != 0]), among, hashes, count):
-        cosines = _cosines(vectors[items], vectors[candidates])
-        scores = np.left_shift(cosines.view(np.int32), 32, dtype=np.int64, order="C")
-        scores |= merits[candidates]
+    present = np.sort(firsts[distinct != 0])
+    search = _Comparison(vectors, merits, count + 1)
+    if len(present) * len(among) <= MAX_PAIRS or len(among) <= ROUNDS * _STEP:
+        found = spread(partial(search.with_all, among), _cut(present, _PART))
+    else:
+        dense = isinstance(vectors, np.ndarray)
+        words = _centres_as_words(vectors, among) if dense else main_words(vectors, _WORDS)
+        found = spread(partial(search.in_windows, present, among, words, hashes), range(ROUNDS))
+    for items, scores in found:
         best[items] = _merge(best[items], scores)
     best = best[firsts[copies]]
     unrelated, itself = best < 2**32, best % 2**32 == merits[:, None]
@@ -83,59 +90,65 @@ def _contenders(among: Array, hashes: Array, copies: int) -> Array:
 
 def _merge(best: Array, scores: Array) -> Array:
     """Return each row's highest distinct values of both arrays, as many as `best` has."""
-    count = best.shape[1]
-    scores.partition(-min(count, scores.shape[1]), axis=1)
-    both = np.sort(np.hstack([best, scores[:, -count:]]), axis=1)
+    both = np.sort(np.hstack([best, scores]), axis=1)
     both[:, 1:] *= both[:, 1:] != both[:, :-1]
-    return np.sort(both, axis=1)[:, -count:]
+    return np.sort(both, axis=1)[:, -best.shape[1] :]
 
 
-def _tiles(
-    vectors: Vectors, present: Array, among: Array, hashes: Array, count: int
-) -> Iterator[Group]:
-    """Yield a few of the `present` items at a time, and candidates to compare them with."""
-    exact = len(present) * len(among) <= MAX_PAIRS or len(among) <= ROUNDS * _STEP
-    groups = [(present, among)] if exact else _windows(vectors, present, among, hashes, count + 1)
-    for items, candidates in groups:
-        yield from product(_cut(items, _TILE[0]), _cut(candidates, _TILE[1]))
+class _Comparison(NamedTuple):
+    """The parts of a search. Each returns some items, and [items, count] of their best scores."""
 
+    vectors: Vectors
+    merits: Array
+    count_kept: int
 
-def _cosines(queries: Vectors, candidates: Vectors) -> Array:
-    """Return [queries, candidates]. A pair's cosine is the same to the last bit in any block."""
-    if isinstance(queries, np.ndarray):
-        # BLAS adds in an order of its own, but sums of whole numbers are exact in any order.
-        left, right = (np.rint(rows * 2**24).astype(np.float64) for rows in (queries, candidates))
-        return (left @ right.T).astype(np.float32) / 2**48
-    return _sparse_cosines(queries, candidates)
+    def with_all(self, among: Array, items: Array) -> tuple[Array, Array]:
+        return items, self._compare(items, among, [(range(len(items)), range(len(among)))])
 
-
-def _sparse_cosines(queries: sparse.csr_array, candidates: sparse.csr_array) -> Array:
-    # A dense table of only the queries' words. Its row 0 stands for all the other words.
-    places = np.zeros(queries.shape[1], np.int32)
-    places[queries.indices] = np.arange(1, queries.nnz + 1)
-    table = np.zeros((queries.nnz + 1, queries.shape[0]), np.float32)
-    owners = np.repeat(np.arange(queries.shape[0]), np.diff(queries.indptr))
-    table[places[queries.indices], owners] = queries.data
-    cells = candidates.data, places[candidates.indices], candidates.indptr
-    return (sparse.csr_array(cells, (candidates.shape[0], len(table))) @ table).T
-
-
-def _windows(
-    vectors: Vectors, present: Array, among: Array, hashes: Array, margin: int
-) -> Iterator[Group]:
-    """Yield groups of items, each with the candidates around it in one of the sorted orders.
-
-    Windows overlap by `margin`, so that an item at an edge still meets all the copies of itself.
-    """
-    dense = isinstance(vectors, np.ndarray)
-    words, weights = _centres_as_words(vectors, among) if dense else main_words(vectors, _WORDS)
-    for seed in range(ROUNDS):
-        keys = _sort_keys(words, weights, hashes, np.random.default_rng(seed))
+    def in_windows(
+        self, present: Array, among: Array, words: tuple[Array, Array], hashes: Array, seed: int
+    ) -> tuple[Array, Array]:
+        """Compare each item with the candidates around it in one of the sorted orders."""
+        keys = _sort_keys(*words, hashes, np.random.default_rng(seed))
         candidates = among[np.argsort(keys[among], stable=True)]
         items = present[np.argsort(keys[present])]
         cuts = np.searchsorted(keys[items], keys[candidates[_STEP::_STEP]], side="right")
-        for step, group in enumerate(np.split(items, cuts)):
-            yield group, candidates[max(0, step * _STEP - margin) : (step + 1) * _STEP + margin]
+        groups = starmap(range, pairwise([0, *cuts.tolist(), len(items)]))
+        # Windows overlap, so that an item at an edge still meets all the copies of itself.
+        places, margin = range(len(candidates)), self.count_kept
+        windows = (places[max(0, at - margin) : at + _STEP + margin] for at in places[::_STEP])
+        return items, self._compare(items, candidates, zip(groups, windows, strict=True))
+
+    def _compare(
+        self, items: Array, candidates: Array, groups: Iterable[tuple[range, range]]
+    ) -> Array:
+        """`groups` are places in `items`, each with the places in `candidates` to compare."""
+        cosines, merits = Cosines(self.vectors, items, candidates), self.merits[candidates]
+        best = np.zeros((len(items), self.count_kept), np.int64)
+        for group, window in groups:
+            for rows, columns in product(_slices(group, _TILE[0]), _slices(window, _TILE[1])):
+                best[rows] = _keep_best(best[rows], cosines.tile(rows, columns), merits[columns])
+        return best
+
+
+def _keep_best(best: Array, cosines: Array, merits: Array) -> Array:
+    """Return `best`, [items, count], updated from [candidates, items] cosines."""
+    size, count = best.shape
+    # Few cosines can be among an item's best. If the candidates are dealt into heaps, none is
+    # below the top of the heap that ranks `count`. Only the others are worth ranking.
+    least = np.full(size, np.finfo(np.float32).smallest_subnormal)
+    if (heaps := min(len(cosines), _HEAPS_EACH * count)) >= count:
+        tops = cosines[: len(cosines) // heaps * heaps].reshape(-1, heaps, size).max(axis=0)
+        least = np.maximum(least, np.sort(tops.T, axis=1)[:, -count])
+    items, candidates = np.divmod(np.flatnonzero((cosines >= least).T), len(cosines))
+    found = np.bincount(items, minlength=size)
+    scores = np.zeros((size, count + found.max()), np.int64)
+    scores[:, :count] = best
+    places = np.arange(count, count + len(items)) - (found.cumsum() - found)[items]
+    bits = cosines[candidates, items].view(np.int32)
+    scores[items, places] = np.left_shift(bits, 32, dtype=np.int64) | merits[candidates]
+    scores.sort(axis=1)
+    return scores[:, -count:]
 
 
 def _sort_keys(words: Array, weights: Array, hashes: Array, rng: np.random.Generator) -> Array:
@@ -178,3 +191,7 @@ def _closest(vectors: Array, centres: Array, count: int) -> Array:
 
 def _cut(rows: Array, size: int) -> list[Array]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _slices(places: range, size: int) -> list[slice]:
+    return [slice(start, min(start + size, places.stop)) for start in places[::size]]

@@ -4,18 +4,23 @@ A long log has too many distinct pairs to hold. So the counts are made for a few
 each from all of its events, and callers keep only the strongest.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
+from models.content.spreading import spread
 from models.types import Array
 
 REACH = 10  # Steps with fewer events than this between them still occur together.
 DECAY = 0.75  # The weight of each event between them.
 BLOCK_EVENTS = 2**17  # Counted at once. Each makes up to 2 × REACH pairs.
 MAX_PARTNERS = 100  # A larger basket is sampled, since its pairs grow with the square of its size.
+# By the number of events between two steps.
+_FADING = np.append(np.float32(DECAY) ** np.arange(REACH, dtype=np.float32), np.float32(0))
 
 
 class Pairs(NamedTuple):
@@ -48,40 +53,32 @@ class Cooccurrence:
         weights: Array | None = None,
     ) -> None:
         self._steps = np.arange(len(items), dtype=np.int32) if steps is None else steps
-        self._items, self._weights, self._sizes = items, weights, np.bincount(self._steps)
-        self._bounds = np.append(0, self._sizes.cumsum())
-        self._users, self._partners = users[self._bounds[:-1]], self._sample_partners(size)
+        sizes = np.bincount(self._steps).astype(np.int32)
+        bounds = np.append(np.int32(0), sizes.cumsum(dtype=np.int32))
+        step_users = users[bounds[:-1]]
+        self._weights = None if weights is None else weights[step_users]
+        self._partners = _sample_partners(items, self._steps, bounds, size)
+        self._opens, self._closes = _lay_out(bounds, step_users)
         counts = np.bincount(items, minlength=size)
         self.counts = np.maximum(counts, 1).astype(np.float32)
-        self._by_item = np.argsort(items, kind="stable")
-        self._starts = np.append(0, counts.cumsum())
+        self._by_item, self._starts = _group_by_item(items), np.append(0, counts.cumsum())
+        self._blocks = _cut_items(items, sizes[self._steps], size)
 
-    def blocks(self) -> Iterator[Pairs]:
-        """Yield the pairs of every item, in order of item."""
-        # An event in a basket of 5 makes about as many pairs as one alone.
-        work = np.bincount(self._items, np.clip(self._sizes, 5, MAX_PARTNERS)[self._steps] / 5)
-        earlier = np.append(0, work.cumsum())[:-1] // BLOCK_EVENTS
-        firsts = np.flatnonzero(np.diff(earlier, prepend=-1)).tolist()
+    def blocks(self, reduce: Callable[[Pairs], Any] | None = None) -> Iterator[Any]:
+        """Yield the `Pairs` of every item, in order of item, or what `reduce` keeps of them.
+
+        `reduce` runs where the block is counted, which may be another machine.
+        """
+        return spread(partial(self._block, reduce), self._blocks)
+
+    def _block(self, reduce: Callable[[Pairs], Any] | None, items: slice) -> Any:
         later = np.arange(1, REACH + 1, dtype=np.int32)
-        for items in map(slice, firsts, [*firsts[1:], len(self.counts)]):
-            after, before = self._count(items, later), self._count(items, -later)
-            together = self._together(items)
-            either = after + 0.5 * before + 1.5 * together  # Coming before counts half.
-            near = sparse.diags_array(self.counts[items] ** -0.5) @ either
-            yield Pairs(items, self._count(items, later[:1]), after, before, together, near)
-
-    def _sample_partners(self, size: int) -> sparse.csr_array:
-        """Return [steps, items]: the weights of each step's events."""
-        chances = np.minimum(MAX_PARTNERS / self._sizes, 1)
-        weights = (self._sizes**-0.5 / chances).astype(np.float32)[self._steps]
-        crowded = np.flatnonzero((chances < 1)[self._steps])
-        crowded = crowded[np.lexsort((self._items[crowded], self._steps[crowded]))]
-        draws = np.random.default_rng(0).random(len(crowded))
-        weights[crowded] *= draws < chances[self._steps[crowded]]
-        cells = weights, self._items.astype(np.int32), self._bounds.astype(np.int32)
-        partners = sparse.csr_array(cells, (len(self._sizes), size))
-        partners.eliminate_zeros()
-        return partners
+        after, before = self._count(items, later), self._count(items, -later)
+        together = self._together(items)
+        either = after + 0.5 * before + 1.5 * together  # Coming before counts half.
+        near = sparse.diags_array(self.counts[items] ** -0.5) @ either
+        pairs = Pairs(items, self._count(items, later[:1]), after, before, together, near)
+        return reduce(pairs) if reduce else pairs
 
     def _together(self, items: slice) -> sparse.csr_array:
         """Count the other items of the items' own baskets."""
@@ -93,28 +90,78 @@ class Cooccurrence:
 
     def _count(self, items: slice, distances: Array) -> sparse.csr_array:
         """Add up the events that lie this many steps from each event of the items."""
-        events = self._by_item[self._starts[items.start] : self._starts[items.stop]]
-        shape = items.stop - items.start, len(self._sizes)
+        starts = self._starts[items.start : items.stop + 1]
+        shape = items.stop - items.start, self._partners.shape[0]
         total = sparse.csr_array((shape[0], len(self.counts)), dtype=np.float32)
-        fading = np.append(np.float32(DECAY) ** np.arange(REACH, dtype=np.float32), np.float32(0))
-        for start in range(0, len(events), 2 * BLOCK_EVENTS):  # One item may have many more.
-            own = events[start : start + 2 * BLOCK_EVENTS]
-            steps = self._steps[own, None]
-            others, users = np.clip(steps + distances, 0, shape[1] - 1), self._users[steps]
-            paired = (others == steps + distances) & (self._users[others] == users)
-            if distances[0] > 0:
-                between = self._bounds[others] - self._bounds[steps + 1]
-            else:
-                between = self._bounds[steps] - self._bounds[others + 1]
-            worth = paired * fading[between.clip(0, REACH)] / np.sqrt(self._sizes[steps], dtype="f")
-            if self._weights is not None:
-                worth *= self._weights[users]
-            bounds = np.searchsorted(self._items[own], np.arange(items.start, items.stop + 1))
-            cells = worth.ravel(), others.ravel(), (bounds * len(distances)).astype(np.int32)
+        for start in range(starts[0], starts[-1], 2 * BLOCK_EVENTS):  # One item may have many more.
+            stop = min(start + 2 * BLOCK_EVENTS, starts[-1])
+            steps = self._steps[self._by_item[start:stop]]
+            bounds = (starts.clip(start, stop) - start) * len(distances)
+            others = (steps[:, None] + distances).clip(0, shape[1] - 1)
+            cells = self._worth(steps, distances).ravel(), others.ravel(), bounds.astype(np.int32)
             listed = sparse.csr_array(cells, shape)
             listed.eliminate_zeros()
             total += listed @ self._partners
         return total
+
+    def _worth(self, steps: Array, distances: Array) -> Array:
+        """Return [steps, distances]: what an event in a step is worth to the one that far away."""
+        opens, closes = self._opens[steps + REACH, None], self._closes[steps + REACH, None]
+        # Adjoining steps are read as one row, which is faster than one at a time.
+        firsts = steps + (REACH + distances.min())
+        if distances[0] > 0:
+            between = sliding_window_view(self._opens, len(distances))[firsts] - closes
+        else:
+            between = opens - sliding_window_view(self._closes, len(distances))[firsts][:, ::-1]
+        worth = _FADING.take(between, mode="clip") / np.sqrt(closes - opens, dtype="f")
+        return worth if self._weights is None else worth * self._weights[steps, None]
+
+
+def _sample_partners(items: Array, steps: Array, bounds: Array, size: int) -> sparse.csr_array:
+    """Return [steps, items]: the weights of each step's events."""
+    sizes = np.diff(bounds)[steps]
+    possible = np.arange(1, sizes.max(initial=0) + 1)
+    chances = np.minimum(MAX_PARTNERS / possible, 1)
+    weights = (possible**-0.5 / chances).astype(np.float32)[sizes - 1]
+    crowded = np.flatnonzero(sizes > MAX_PARTNERS)
+    crowded = crowded[np.lexsort((items[crowded], steps[crowded]))]
+    weights[crowded] *= np.random.default_rng(0).random(len(crowded)) < chances[sizes[crowded] - 1]
+    cells = weights, items.astype(np.int32), bounds.copy()
+    partners = sparse.csr_array(cells, (len(bounds) - 1, size))
+    partners.eliminate_zeros()
+    return partners
+
+
+def _lay_out(bounds: Array, users: Array) -> tuple[Array, Array]:
+    """Return where each step opens and closes, on a line of events with users out of reach.
+
+    REACH steps, also out of reach, pad each end.
+    """
+    is_first = np.diff(users, prepend=users[:1] - 1) != 0
+    end = int(bounds[-1]) + REACH * (int(is_first.sum()) + 1)
+    gaps = REACH * is_first.cumsum(dtype=np.int32 if end < 2**31 else np.int64)
+    opens, closes = (
+        np.pad(places + gaps, REACH, constant_values=(0, end))
+        for places in (bounds[:-1], bounds[1:])
+    )
+    return opens, closes
+
+
+def _group_by_item(items: Array) -> Array:
+    """Return a stable `argsort`. Sorting integers that hold the index is many times as fast."""
+    keys = np.left_shift(items, 32, dtype=np.int64)
+    keys |= np.arange(len(items), dtype=np.int32)
+    keys.sort()
+    return keys.astype(np.int32)
+
+
+def _cut_items(items: Array, sizes: Array, size: int) -> list[slice]:
+    """Return runs of items that take about equally long. `sizes` are of each event's step."""
+    # An event in a basket of 5 makes about as many pairs as one alone.
+    work = np.bincount(items, sizes.clip(5, MAX_PARTNERS) / 5)
+    earlier = np.append(0, work.cumsum())[:-1] // BLOCK_EVENTS
+    firsts = np.flatnonzero(np.diff(earlier, prepend=-1)).tolist()
+    return list(map(slice, firsts, [*firsts[1:], size]))
 
 
 def strongest(matrix: sparse.csr_array, limits: Array | int) -> tuple[Array, Array, Array, Array]:

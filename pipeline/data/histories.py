@@ -14,6 +14,8 @@ from preprocessing.arrays import Array, changes, offsets, ranges
 from preprocessing.dataset import FIRST_INDEX, SPLITS, Dataset
 from preprocessing.events import EVENT_FIELDS, NEGATIVE
 
+_STANDING_FIELDS = {"items", "signals", "undone_by"}
+
 
 @dataclass(frozen=True)
 class Histories:
@@ -55,14 +57,37 @@ class Histories:
         """Return the user and the flat index of each `standing` event in the users' spans."""
         users = np.repeat(np.arange(len(starts), dtype=np.int32), ends - starts)
         places = ranges(starts, ends - starts)
+        if "signals" not in self.events:
+            return users, places
         kept = self.counted(places, (ends - self.bounds[:, 0])[users], only_targets)
         return users[kept], places[kept]
+
+    def until(self, ends: Array) -> tuple[Array, Events]:
+        """Return each user's `standing` events before the flat indices `ends`, and their users.
+
+        If that is all the events, they share this object's arrays.
+        """
+        lengths = ends - self.bounds[:, 0]
+        users = np.repeat(np.arange(len(ends), dtype=np.int32), lengths)
+        kept = self.before(ends)
+        if "signals" in self.events:
+            names = self.events.keys() & _STANDING_FIELDS
+            events = Events({name: self.events[name][kept] for name in names})
+            stands = standing(events, lengths.astype(np.int32)[users])
+            users = users[stands]
+            kept[kept.copy()] = stands
+        return users, Events(self.events) if kept.all() else self.events.map(lambda x: x[kept])
+
+    def before(self, ends: Array) -> Array:
+        """Return whether each event lies before its user's flat index in `ends`."""
+        lengths = np.stack([ends - self.bounds[:, 0], self.bounds[:, 3] - ends], axis=1)
+        return np.repeat(np.tile([True, False], len(ends)), lengths.ravel())
 
     def counted(self, places: Array, lengths: Array, only_targets: bool = False) -> Array:
         """Return which events at `places` are `standing` in histories of these lengths."""
         if "signals" not in self.events:
             return np.ones(places.shape, bool)
-        names = self.events.keys() & {"items", "signals", "undone_by"}
+        names = self.events.keys() & _STANDING_FIELDS
         events = Events({name: self.events[name][places] for name in names})
         return (standing_targets if only_targets else standing)(events, lengths)
 

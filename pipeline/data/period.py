@@ -15,7 +15,7 @@ from models.ranking.statistics import Statistics
 from models.recommender import Recommender
 from models.settings import UNKNOWN, RankerWeights, Sizes
 from pipeline.data.histories import Histories
-from preprocessing.arrays import Array, ranges
+from preprocessing.arrays import Array
 from preprocessing.dataset import SPLITS, Dataset
 from preprocessing.events import INPUT_ONLY
 
@@ -36,8 +36,7 @@ class Period(Statistics):
         self.sizes = Sizes(
             len(histories.bounds), len(items), len(dataset.intents), types=len(types)
         )
-        starts, ends = histories.bounds[:, 0], histories.span(through)[1]
-        users, places = histories.select(starts, ends)
+        ends = histories.span(through)[1]
         split = dataset.summary.split
         end = {"train": split.validation_start, "validation": split.test_start}.get(through)
         filtered = items["filtered_at"].fill_null(NO_TIME).to_numpy() < (end or NO_TIME)
@@ -45,7 +44,7 @@ class Period(Statistics):
         if dataset.vectors is not None:
             described |= dataset.vectors.any(axis=1)
         may_be_new = described & ~filtered
-        may_be_new[histories.events["items"][ranges(starts, ends - starts)]] = False  # Returns too.
+        may_be_new[histories.events["items"][histories.before(ends)]] = False  # Returns too.
         # A new item's label from the log is from a held-out event, and would give that event away.
         attributes = {
             name: np.where(may_be_new & ~items[listed].to_numpy(), UNKNOWN, items[name]).astype(
@@ -53,8 +52,7 @@ class Period(Statistics):
             )
             for name, listed in (("intent", "listed"), ("brand", "brand_listed"))
         }
-        events = histories.events.map(lambda column: column[places])
-        super().__init__(users, events, attributes, may_be_new, types)
+        super().__init__(*histories.until(ends), attributes, may_be_new, types)
 
     @cached_property
     def content(self) -> Content | None:  # type: ignore[override]
