@@ -11,7 +11,10 @@ from models.layers.item_encoder import ItemTable
 from models.layers.table import Table
 from models.recommender import Recommender
 from models.settings import ModelSettings, Sizes
+from models.training.objectives import Head
 from models.types import Candidates, Query, Rows, Tensor
+
+_LEAST_TOTAL = 1e-30  # A user may have seen every negative, and the gradient must stay finite.
 
 
 @keras.saving.register_keras_serializable("nextitem")
@@ -38,24 +41,32 @@ class CaFe(Recommender):
     def intent_logits(self, query: Query, intents: Tensor | None = None) -> Tensor:
         return self.intents.dot(query["intent"], intents)  # r^c = R^c · E^c
 
-    def training_logits(self, query: Query, items: Candidates) -> Tensor:
+    def item_head(self, query: Query) -> Head:
         """Train the score that is served.
 
         The published binary loss trains each head alone. A softmax on r^v alone would make the
         product useless, so the softmax losses take log σ(r^c) + log σ(r^v) as their logit.
         """
-        fine = self.item_logits(query, items["ids"])
+
+        def both(items: Candidates) -> tuple[Tensor, Tensor]:
+            coarse = self.intent_logits(query, items["intents"])
+            return coarse, self.item_logits(query, items["ids"])
+
         if self.settings.loss == "binary":
-            return fine
-        return log_joint(self.intent_logits(query, items["intents"]), fine)
+            return super().item_head(query)
+        return Head(
+            lambda items: sum(map(ops.log_sigmoid, both(items))),
+            lambda negatives: log_total_score(*both(negatives), negatives),
+        )
 
 
-@ops.custom_gradient
-def log_joint(coarse: Tensor, fine: Tensor) -> Any:
-    """Return log σ(coarse) + log σ(fine), with one logarithm in place of two slower ones."""
-    remainder = (1 + ops.exp(-ops.abs(coarse))) * (1 + ops.exp(-ops.abs(fine)))
+def log_total_score(coarse: Tensor, fine: Tensor, negatives: Candidates) -> Tensor:
+    """Return log Σ σ(r^c) · σ(r^v) / Q, for [N, G] intents that repeat over [N, K] negatives.
 
-    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        return upstream * ops.sigmoid(-coarse), upstream * ops.sigmoid(-fine)
-
-    return ops.minimum(coarse, 0.0) + ops.minimum(fine, 0.0) - ops.log(remainder), gradient
+    A score is at most 1, so the sum needs no logarithm of each, and takes each σ(r^c) once.
+    """
+    fine = ops.sigmoid(fine) * ops.exp(negatives.get("corrections", 0.0))
+    if "seen" in negatives:
+        fine = ops.where(negatives["seen"], 0.0, fine)
+    by_intent = sum(ops.split(fine, fine.shape[1] // coarse.shape[1], axis=1))
+    return ops.log(ops.sum(ops.sigmoid(coarse) * by_intent, axis=1, keepdims=True) + _LEAST_TOTAL)

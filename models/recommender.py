@@ -11,8 +11,8 @@ from models.layers.event_encoder import EVENT_FIELDS, pool_baskets
 from models.layers.item_encoder import ItemTable, unit_length
 from models.layers.table import Table
 from models.settings import MODELS, ModelSettings, Sizes
-from models.training.objectives import OBJECTIVES, without_seen
-from models.types import Candidates, Query, Rows, Task, Tensor
+from models.training.objectives import OBJECTIVES, Head, without_seen
+from models.types import Query, Rows, Task, Tensor
 
 # Softmax logits are large, and σ of a large logit is 1. Shifted this far down, σ(r) ≈ exp(r).
 SOFTMAX_OFFSET = -15.0
@@ -86,15 +86,16 @@ class Recommender(keras.Model):
         task = y["item"]
         if self.excludes_seen and self.packs_rows and self.settings.loss == "sampled":
             task = without_seen(task, x)
-        item_loss = self.objective(lambda items: self.training_logits(y_pred, items), task)
+        item_loss = self.objective(self.item_head(y_pred), task)
         if not self.has_intent_head:
             return item_loss
-        intent_loss = self.objective(lambda c: self.intent_logits(y_pred, c["ids"]), y["intent"])
+        intent_head = Head.of(lambda intents: self.intent_logits(y_pred, intents["ids"]))
+        intent_loss = self.objective(intent_head, y["intent"])
         return item_loss + self.settings.intent_weight * intent_loss  # L_v + L_c
 
-    def training_logits(self, query: Query, items: Candidates) -> Tensor:
-        """Return what the item loss takes as the logits of some items."""
-        return self.item_logits(query, items["ids"])
+    def item_head(self, query: Query) -> Head:
+        """Return what the item loss takes as the logits of items."""
+        return Head.of(lambda items: self.item_logits(query, items["ids"]))
 
     @property
     def tables(self) -> list[keras.Variable]:

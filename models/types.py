@@ -31,7 +31,9 @@ class Candidates(TypedDict):
     """Ids to score: [K] when every query shares them, else [N, K]."""
 
     ids: Tensor
-    intents: NotRequired[Tensor]  # The intent of each id, where the ids are items.
+    # The intent of each id, where the ids are items. Shared ids may have fewer: [G], which repeat.
+    intents: NotRequired[Tensor]
+    seen: NotRequired[Tensor]  # [N, K] The shared negatives that a query leaves out.
     corrections: NotRequired[Tensor]  # −log Q, for the sampled softmax.
 
 

@@ -11,6 +11,11 @@ import warnings
 from collections.abc import Iterator
 
 
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """Discard what C++ writes to standard error. No setting covers TensorFlow's first lines."""

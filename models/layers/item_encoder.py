@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from models.content.content import Words
-from models.layers.table import Table
+from models.layers.table import SharedPart, Table, rows_of
 from models.settings import Sizes
 from models.types import Array, Tensor
 
@@ -45,21 +45,17 @@ class ItemTable(Table):
 
     def call(self, ids: Tensor | None = None) -> Tensor:
         vectors = super().call(ids)
-        if self.folded:
-            return vectors
+        return unit_length(vectors) if self.unit and not self.folded else vectors
 
-        def of_items(data: keras.Variable, dtype: str) -> Tensor:
-            return ops.cast(data if ids is None else ops.take(data, ids, axis=0), dtype)
-
-        if self.first_rows:
-            for rows in ops.unstack(of_items(self.attributes, "int32"), axis=-1):
-                vectors += ops.take(self.attribute_rows, rows, axis=0)
-        if self.has_words:
-            words = ops.unstack(of_items(self.words, "int32"), axis=-1)
-            weights = ops.unstack(of_items(self.word_weights, "float32"), axis=-1)
-            for rows, weight in zip(words, weights, strict=True):
-                vectors += ops.take(self.word_rows, rows, axis=0) * weight[..., None]
-        return unit_length(vectors) if self.unit else vectors
+    def shared_parts(self, ids: Tensor | None) -> list[SharedPart]:
+        parts = []
+        if self.first_rows and not self.folded:
+            rows = rows_of(self.attributes, ids)
+            parts.append(SharedPart(self.attribute_rows, rows, ops.ones_like(rows, "float32")))
+        if self.has_words and not self.folded:
+            weights = rows_of(self.word_weights, ids)
+            parts.append(SharedPart(self.word_rows, rows_of(self.words, ids), weights))
+        return parts
 
     def set_parts(
         self, attributes: Mapping[str, Array], words: Words | None, trained: Array

@@ -100,13 +100,23 @@ class RowwiseAdam(keras.optimizers.Adam):
         if self.global_clipnorm:
             grads, _ = tf.clip_by_global_norm(grads, self.global_clipnorm)
         self.decayed.assign_add(rate * self.decay)
+        now = tf.cast(self.step + 1, "float32")
+        adam = {"beta1": self.beta_1, "beta2": self.beta_2, "epsilon": self.epsilon, "lr": rate}
+        adam |= {"beta1_power": self.beta_1**now, "beta2_power": self.beta_2**now}
+        adam, kept = tf.nest.map_structure(tf.convert_to_tensor, adam), 1 - rate * self.decay
         for gradient, variable in zip(grads, trainable_variables, strict=True):
             if self.by_row(variable):
-                self._update_rows(gradient, variable, rate)
+                self._update_rows(gradient, variable, rate, now)
                 continue
             if self.decay and len(variable.shape) == 2:  # Not biases, norms or the locality term.
-                variable.assign(variable * (1 - rate * self.decay))
-            self.update_step(gradient + self.l2 * variable, variable, rate)
+                variable.value.assign(variable.value * kept)
+            if self.l2:
+                gradient += self.l2 * variable.value
+            index = self._get_variable_index(variable)
+            states = variable, self._momentums[index], self._velocities[index]
+            # One kernel for a weight's whole update, which needs no compiling.
+            var, m, v = (state.value.handle for state in states)
+            tf.raw_ops.ResourceApplyAdam(var=var, m=m, v=v, grad=gradient, **adam)
         self.step.assign_add(1)
 
     def settle(self, tables: Sequence[keras.Variable]) -> None:
@@ -117,18 +127,26 @@ class RowwiseAdam(keras.optimizers.Adam):
             table.assign(table * tf.exp(decayed - self.decayed))
             states.assign(tf.concat([moment, step, tf.zeros_like(step) + self.decayed], axis=1))
 
-    def _update_rows(self, slices: tf.IndexedSlices, table: keras.Variable, rate: Tensor) -> None:
-        states = self.row_states[self._table_numbers[id(table)]]
-        ids, now = slices.indices, tf.cast(self.step + 1, "float32")
-        moment, step, decayed = tf.split(tf.gather(states, ids), 3, axis=1)
-        rows = tf.gather(table, ids) * tf.exp(decayed - self.decayed)
-        gradient = slices.values + self.l2 * rows
+    def _update_rows(
+        self, slices: tf.IndexedSlices, table: keras.Variable, rate: Tensor, now: Tensor
+    ) -> None:
+        states, ids = self.row_states[self._table_numbers[id(table)]], slices.indices
+        moment, step, decayed = tf.unstack(read_rows(states, ids), axis=1)
+        rows = read_rows(table, ids) * tf.exp(decayed - self.decayed)[:, None]
+        gradient = slices.values + self.l2 * rows if self.l2 else slices.values
         moment *= self.beta_2 ** (now - step)
-        moment += (1 - self.beta_2) * tf.reduce_mean(gradient**2, axis=1, keepdims=True)
-        rows -= rate * gradient / (tf.sqrt(moment / (1 - self.beta_2**now)) + self.epsilon)
-        stamps = tf.zeros_like(step) + tf.stack([now, self.decayed.value])
-        # Ids past the table's end only fill the fixed shape. XLA's scatter ignores them.
-        table.assign(tf.tensor_scatter_nd_update(table, ids[:, None], rows))
-        states.assign(
-            tf.tensor_scatter_nd_update(states, ids[:, None], tf.concat([moment, stamps], 1))
-        )
+        moment += (1 - self.beta_2) * tf.reduce_mean(tf.square(gradient), axis=1)
+        rates = rate / (tf.sqrt(moment / (1 - self.beta_2**now)) + self.epsilon)
+        stamps = (tf.fill(tf.shape(ids), value) for value in (now, self.decayed.value))
+        for variable, values in (
+            (table, rows - rates[:, None] * gradient),
+            (states, tf.stack([moment, *stamps], axis=1)),
+        ):
+            handle = variable.value.handle
+            tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=ids, updates=values)
+
+
+def read_rows(table: keras.Variable, ids: Tensor) -> Tensor:
+    """Return some rows. `tf.gather` would first copy the whole of a mirrored table."""
+    rows = tf.raw_ops.ResourceGather(resource=table.value.handle, indices=ids, dtype=table.dtype)
+    return tf.ensure_shape(rows, (None, table.shape[1]))

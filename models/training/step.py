@@ -1,8 +1,8 @@
 """The step that `model.fit` runs with `RowwiseAdam`, under any mirrored strategy.
 
 Keras's own step turns XLA off under a strategy, clips each replica's gradient before the sum, and
-makes a table's gradient dense. This one compiles the gradient and the update apart, and sums over
-replicas in between.
+makes a table's gradient dense. This one compiles only the network's gradient, over excerpts of the
+tables. It then sums over replicas, and updates.
 """
 
 from collections.abc import Callable
@@ -11,41 +11,45 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from models.layers.table import Table, reading_excerpts
+from models.training.excerpts import Excerpt, renumber
 from models.types import Tensor
 
 STEPS_PER_CALL = 16  # Keras and the callbacks take about a millisecond between calls.
-_NO_ROW = tf.int32.max
 
 
 def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]]:
     """Return a function that takes a few steps, and never passes the end of an epoch."""
     strategy, optimizer = model.distribute_strategy, model.optimizer
-    weights = model.trainable_weights
+    tables = [x for x in model.layers if isinstance(x, Table) and optimizer.by_row(x.rows)]
+    dense = [weight for weight in model.trainable_weights if not optimizer.by_row(weight)]
+    weights = [*dense, *(weight for table in tables for weight in table.tables)]
 
     @tf.function(jit_compile=True, autograph=False)
-    def differentiate(rows: Any, tasks: Any) -> tuple[Tensor, list[Any]]:
-        with tf.GradientTape() as tape:
+    def differentiate(rows: Any, tasks: Any, vectors: list[Tensor]) -> tuple[Tensor, Any]:
+        with tf.GradientTape() as tape, reading_excerpts(tables, vectors):
+            tape.watch(vectors)
             loss = model.compute_loss(rows, tasks, model(rows, training=True))
-        gradients = tape.gradient(loss, [weight.value for weight in weights])
-        return loss, [
-            (gradient.indices, gradient.values)
-            if optimizer.by_row(weight)
-            else tf.convert_to_tensor(gradient)
-            for gradient, weight in zip(gradients, weights, strict=True)
-        ]
+        gradients = tape.gradient(loss, ([weight.value for weight in dense], vectors))
+        return loss, tf.nest.map_structure(tf.convert_to_tensor, gradients)
 
-    @tf.function(jit_compile=True, autograph=False)
+    @tf.function(autograph=False)
+    def loss_and_gradients(rows: Any, tasks: Any) -> list[Any]:
+        """Return the loss, and a gradient for each of `weights`."""
+        rows, tasks, ids = renumber(rows, tasks, tables)
+        excerpts = [Excerpt(table, ids[table.of]) for table in tables]
+        loss, (of_dense, of_vectors) = differentiate(rows, tasks, [x.vectors for x in excerpts])
+        by_table = map(Excerpt.gradients, excerpts, of_vectors)
+        return [loss, *of_dense, *(gradient for own in by_table for gradient in own)]
+
+    @tf.function(autograph=False)
     def update(gradients: list[Any]) -> None:
-        optimizer.apply(
-            [tf.IndexedSlices(g[1], g[0]) if isinstance(g, tuple) else g for g in gradients],
-            weights,
-        )
+        slices = [tf.IndexedSlices(g[1], g[0]) if isinstance(g, tuple) else g for g in gradients]
+        optimizer.apply(slices, weights)
 
     def replica_step(batch: Any) -> Tensor:
-        loss, gradients = differentiate(*batch)
-        loss, *gradients = _sum_over_replicas([loss, *gradients])
-        pairs = zip(gradients, weights, strict=True)
-        update([_merge_rows(w, *g) if isinstance(g, tuple) else g for g, w in pairs])
+        loss, *gradients = _sum_over_replicas(loss_and_gradients(*batch))
+        update(gradients)
         return loss
 
     @tf.function(autograph=False)
@@ -64,20 +68,18 @@ def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]
 
 
 def _sum_over_replicas(values: list[Any]) -> list[Any]:
-    """Sum the dense tensors, and join the (ids, rows) pairs."""
+    """Sum dense tensors, and (ids, rows) pairs."""
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
         return values
     sums = iter(context.all_reduce("SUM", [v for v in values if not isinstance(v, tuple)]))
     return [
-        tuple(context.all_gather(list(value), axis=0)) if isinstance(value, tuple) else next(sums)
-        for value in values
+        _merge_rows(*context.all_gather([*v], axis=0)) if isinstance(v, tuple) else next(sums)
+        for v in values
     ]
 
 
-def _merge_rows(table: keras.Variable, ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Add up the rows that share an id. The shapes stay as they are, so XLA compiles once."""
+def _merge_rows(ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Add up the rows that share an id."""
     distinct, places = tf.unique(ids)
-    size = tf.minimum(tf.size(ids), table.shape[0])
-    filled = tf.pad(distinct, [[0, size - tf.size(distinct)]], constant_values=_NO_ROW)
-    return filled, tf.math.unsorted_segment_sum(rows, places, size)
+    return distinct, tf.math.unsorted_segment_sum(rows, places, tf.size(distinct))

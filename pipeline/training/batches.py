@@ -13,6 +13,7 @@ from models.layers.event_encoder import EVENT_FIELDS
 from models.recommender import Recommender
 from pipeline.config import TrainSettings
 from pipeline.data.period import Period
+from pipeline.training import devices
 from pipeline.training.negatives import Everything, Sampled, Unseen
 from pipeline.training.packing import Layout, PackedRows, SlidingWindows
 from pipeline.training.windows import Focus, Windows
@@ -53,12 +54,11 @@ class Batches:
         self._rows = min(max(rows), max(1, round(settings.batch_size / queries)))
         self._steps = [math.ceil(count / self._rows) for count in rows]
         self.steps_per_epoch = sum(self._steps)
-        self._samplers = {"item": self._sampler(period.items, settings.negatives)}
-        if model.has_intent_head:
+        intents = period.attributes["intent"] if model.has_intent_head else None
+        self._samplers = {"item": self._sampler(period.items, settings.negatives, intents)}
+        if intents is not None:
             count = min(settings.negatives, INTENT_NEGATIVES)
-            self._samplers["intent"] = self._sampler(
-                period.attributes["intent"][period.items], count
-            )
+            self._samplers["intent"] = self._sampler(intents[period.items], count)
 
     def dataset(self, first_step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """Return this worker's batches from `first_step` on, for each of its replicas in turn."""
@@ -77,7 +77,7 @@ class Batches:
             lambda values: tf.TensorSpec((None, *values.shape[1:]), values.dtype), next(chunks())
         )
         chunked = tf.data.Dataset.from_generator(chunks, output_signature=signature)
-        return chunked.prefetch(2).unbatch()
+        return devices.untuned(chunked.prefetch(2).unbatch())
 
     def chunks(self, first_step: int = 0, replicas: int = 1) -> Iterator[Any]:
         """Yield (rows, tasks) without end, with [steps, replicas] in front of every shape."""
@@ -141,15 +141,15 @@ class Batches:
             ids = windows.targets if head == "item" else windows.target_intents
             tasks[head] = {
                 "targets": self._candidates(head, by_query(ids[targets])),
-                "negatives": self._candidates(head, negatives),
+                "negatives": self._candidates(head, negatives, sampler.groups),
                 "weights": weights,
             }
         return rows, tasks
 
-    def _candidates(self, head: str, ids: Array) -> dict[str, Array]:
+    def _candidates(self, head: str, ids: Array, groups: int | None = None) -> dict[str, Array]:
         candidates = {"ids": ids}
         if head == "item" and self._model.has_intent_head:
-            candidates["intents"] = self._period.attributes["intent"][ids]
+            candidates["intents"] = self._period.attributes["intent"][ids[..., :groups]]
         if (corrections := self._samplers[head].corrections) is not None:
             candidates["corrections"] = corrections[ids]
         return candidates
@@ -161,11 +161,11 @@ class Batches:
         packer = PackedRows if self._model.packs_rows else SlidingWindows
         return windows, packer(windows, self._length)
 
-    def _sampler(self, ids: Array, count: int) -> Everything:
+    def _sampler(self, ids: Array, count: int, intents: Array | None = None) -> Everything:
         counts = np.bincount(ids)
         match self._model.settings.loss:
             case "sampled":
-                return Sampled(counts, count, self._settings.negative_power)
+                return Sampled(counts, count, self._settings.negative_power, intents)
             case "binary":
                 return Unseen(counts, count, self._period.users, ids)
         return Everything(counts)

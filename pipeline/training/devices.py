@@ -40,6 +40,7 @@ def strategy() -> Any:
     import tensorflow as tf
 
     check_gpus()
+    _untune_device_iterators()
     if role()[0] > 1:
         # Unless it is asked for NCCL, TensorFlow sends gradients through the CPU and gRPC.
         options = tf.distribute.experimental.CommunicationOptions(
@@ -52,6 +53,23 @@ def strategy() -> Any:
         return cluster
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return tf.distribute.MirroredStrategy([device.name for device in devices])
+
+
+def untuned(dataset: Any) -> Any:
+    """Return it without autotuning, whose thread keeps a closing iterator waiting for a minute."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def _untune_device_iterators() -> None:
+    """A strategy gives each device an iterator, which no option of the dataset reaches."""
+    from tensorflow.python.data.ops import multi_device_iterator_ops as iterators
+
+    create = iterators._create_device_dataset
+    iterators._create_device_dataset = lambda *arguments: untuned(create(*arguments))
 
 
 def precision(setting: str) -> str:

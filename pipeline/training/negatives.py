@@ -5,6 +5,7 @@ import numpy as np
 from models.tfrs import tfrs
 from preprocessing.arrays import Array
 
+_GROUP, _MIN_GROUPS = 4, 64  # Negatives that share an intent, and the fewest intents for that.
 _REDRAWS = 16  # Even a user who has seen half of the items then lacks one negative in 65,536.
 
 
@@ -12,6 +13,7 @@ class Everything:
     """Every id that has events."""
 
     shared = True
+    groups: int | None = None  # After this many negatives, their intents repeat.
     corrections: Array | None = None
 
     def __init__(self, counts: Array) -> None:
@@ -23,11 +25,20 @@ class Everything:
 
 
 class Sampled(Everything):
-    """One set for each step, drawn in proportion to count ** power."""
+    """One set for each step, drawn in proportion to count ** power.
 
-    def __init__(self, counts: Array, count: int, power: float) -> None:
+    With each id's `intents`, only `groups` intents are drawn, and then as many ids of each.
+    """
+
+    def __init__(
+        self, counts: Array, count: int, power: float, intents: Array | None = None
+    ) -> None:
         super().__init__(counts)
-        self.count = count
+        self.count, self._groups = count, count
+        if intents is not None and count >= _MIN_GROUPS * _GROUP and count % _GROUP == 0:
+            self.groups = self._groups = count // _GROUP
+            self.ids = self.ids[np.argsort(intents[self.ids], stable=True)]
+            self._intents = intents[self.ids]
         weights = counts[self.ids] ** float(power)
         self._cumulative = np.cumsum(weights) / weights.sum()
         # TFRS clips probabilities at 1e-6, which a large catalogue is below. A common factor
@@ -38,9 +49,23 @@ class Sampled(Everything):
         self.corrections[self.ids] = correct(np.zeros_like(relative), relative)
 
     def draw(self, random: np.random.Generator, users: Array) -> Array:
-        # One draw from each of K equal strata: the same expectation, with fewer duplicates.
-        points = (np.arange(self.count) + random.random((len(users), self.count))) / self.count
-        return self.ids[np.searchsorted(self._cumulative[:-1], points)]
+        places = self._places(_stratified(random, len(users), self._groups))
+        if not self.groups:
+            return self.ids[places]
+        intents, bounds = self._intents[places], np.append(0, self._cumulative)
+        first, end = (self._intents.searchsorted(intents, side) for side in ("left", "right"))
+        shares = _stratified(random, places.size, _GROUP).reshape(*places.shape, _GROUP)
+        points = bounds[first, None] + shares * (bounds[end] - bounds[first])[..., None]
+        places = self._places(points).clip(first[..., None], end[..., None] - 1)
+        return self.ids[places].swapaxes(1, 2).reshape(len(users), self.count)
+
+    def _places(self, points: Array) -> Array:
+        return np.searchsorted(self._cumulative[:-1], points)
+
+
+def _stratified(random: np.random.Generator, rows: int, count: int) -> Array:
+    """Return one point from each of `count` equal parts of [0, 1], which spares duplicates."""
+    return (np.arange(count) + random.random((rows, count))) / count
 
 
 class Unseen(Everything):

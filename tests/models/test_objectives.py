@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, log_expit, logsumexp
 
-from models.cafe import log_joint
+from models.cafe import log_total_score
 from models.training.objectives import without_seen
 from tests.models.support import INTENTS, packed, random_model
 
@@ -45,7 +45,7 @@ def expected_loss(loss, logits, targets, negatives, log_q):
 )
 def test_losses_equal_numpy(name, loss, items, intents):
     model = random_model(name, loss=loss, intent_weight=0.3)
-    log_q = np.log(np.linspace(0.01, 0.05, 30, dtype=np.float32))
+    log_q = np.log(np.linspace(0.01, 0.05, 30, dtype=np.float32)) * (loss == "sampled")
     tasks = {"item": task(TARGETS, items, log_q), "intent": task(INTENTS[TARGETS], intents, log_q)}
     query = model(ROWS)
     logits, expected = np.asarray(model.item_logits(query), np.float64), 0.0
@@ -61,7 +61,7 @@ def test_losses_equal_numpy(name, loss, items, intents):
 def test_only_a_querys_own_history_is_ruled_out_as_seen():
     rows = packed([5, 9], [3, 5])
     masked = without_seen(task(TARGETS, [9, 3, 5, 7], np.zeros(30, np.float32)), rows)
-    ruled_out = np.asarray(masked["negatives"]["corrections"]) < 0
+    ruled_out = np.asarray(masked["negatives"]["seen"])
     assert ruled_out.astype(int).tolist() == [
         [0, 0, 1, 0],
         [1, 0, 1, 0],
@@ -70,12 +70,33 @@ def test_only_a_querys_own_history_is_ruled_out_as_seen():
     ]
 
 
-def test_the_joint_logit_and_its_gradient_hold_at_extremes():
-    coarse, fine = tf.constant([-200.0, 0, 3, 90]), tf.constant([-15.0, 0, -120, 90])
-    with tf.GradientTape() as tape:
-        tape.watch([coarse, fine])
-        joint = log_joint(coarse, fine)
-    np.testing.assert_allclose(joint, log_expit(coarse) + log_expit(fine), atol=1e-5)
-    np.testing.assert_allclose(
-        tape.gradient(joint, [coarse, fine]), expit([-coarse, -fine]), atol=1e-6
-    )
+def test_seen_negatives_are_found_in_long_rows():
+    random = np.random.default_rng(0)
+    histories = [random.integers(2, 30, length) for length in (3, 40, 1, 31, 25)]
+    negatives = np.arange(2, 30)
+    masked = without_seen(task(TARGETS, negatives, np.zeros(30, np.float32)), packed(*histories))
+    expected = [np.isin(negatives, own[: n + 1]) for own in histories for n in range(len(own))]
+    np.testing.assert_array_equal(masked["negatives"]["seen"], expected)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_total_score_and_its_gradient_hold_for_low_scores_and_repeated_intents(compiled):
+    coarse = np.float32([[-20, 0], [90, 3], [-200, -200]])
+    fine = np.float32([[-15, -30, -16, -120], [90, 0, -15, -2], [-15, -15, -15, -15]])
+    negatives = {"corrections": np.float32([0, 1, 2, 3]), "seen": np.arange(12).reshape(3, 4) == 5}
+
+    @tf.function(jit_compile=compiled, autograph=False)
+    def total_and_gradient(coarse, fine):
+        with tf.GradientTape() as tape:
+            tape.watch(fine)
+            total = log_total_score(coarse, fine, negatives)
+        return total[:, 0], tape.gradient(total, fine)
+
+    total, gradient = total_and_gradient(coarse, fine)
+    logits = np.tile(log_expit(coarse), 2) + log_expit(fine) + negatives["corrections"]
+    logits[negatives["seen"]] = -np.inf
+    expected = logsumexp(logits, axis=1)
+    np.testing.assert_allclose(total[:2], expected[:2], rtol=1e-5)
+    slopes = np.exp(logits - expected[:, None]) * expit(-fine)
+    np.testing.assert_allclose(gradient[:2], slopes[:2], atol=1e-5)
+    assert np.isfinite([total[2], *gradient[2]]).all()

@@ -126,6 +126,16 @@ def test_corrections_undo_the_sampling_even_for_rare_items():
     assert large[0] - large[1] == pytest.approx(np.log(100))
 
 
+def test_negatives_in_groups_repeat_their_intents_and_keep_each_items_chance():
+    random = np.random.default_rng(0)
+    counts, intents = random.integers(0, 30, 200), random.zipf(1.5, 200) % 40
+    sampler = Sampled(counts, 256, 0.5, intents)
+    drawn = sampler.draw(random, np.zeros((2000, 1)))
+    np.testing.assert_array_equal(intents[drawn], np.tile(intents[drawn[:, : sampler.groups]], 4))
+    shares = np.bincount(drawn.ravel(), minlength=200) / drawn.size
+    np.testing.assert_allclose(shares, counts**0.5 / np.sum(counts**0.5), rtol=0.15)
+
+
 def test_unseen_negatives_end_when_a_user_has_seen_everything():
     users, ids = np.array([2, 2, 2, 3]), np.array([2, 3, 4, 3])
     sampler = Unseen(np.bincount(ids), 20, users, ids)
