@@ -49,7 +49,8 @@ def compare(folder: Path, rows: int) -> bool:
         results["one killed"] = prepare(log, out, cluster.options, midway=cluster.kill_one)
     for name, (digest, wall) in results.items():
         print(f"{name}: {digest}, {wall:.1f} s")
-    shares = [own / seconds.total() for own in seconds.values()]
+    totals = [sum(own) for own in seconds.values()]
+    shares = [own / sum(totals) for own in totals]
     print("Shares of the time in tasks:", ", ".join(f"{share:.0%}" for share in shares))
     return len({digest for digest, _ in results.values()}) == 1 and max(shares) <= MAX_SHARE
 

@@ -53,16 +53,15 @@ class Cooccurrence:
         weights: Array | None = None,
     ) -> None:
         self._steps = np.arange(len(items), dtype=np.int32) if steps is None else steps
-        sizes = np.bincount(self._steps).astype(np.int32)
-        bounds = np.append(np.int32(0), sizes.cumsum(dtype=np.int32))
-        step_users = users[bounds[:-1]]
-        self._weights = None if weights is None else weights[step_users]
-        self._partners = _sample_partners(items, self._steps, bounds, size)
-        self._opens, self._closes = _lay_out(bounds, step_users)
+        # What needs the largest working arrays comes first, while little else is held.
+        bounds = np.append(np.int32(0), np.bincount(self._steps).cumsum().astype(np.int32))
+        self._blocks = _cut_items(items, np.diff(bounds)[self._steps], size)
         counts = np.bincount(items, minlength=size)
         self.counts = np.maximum(counts, 1).astype(np.float32)
         self._by_item, self._starts = _group_by_item(items), np.append(0, counts.cumsum())
-        self._blocks = _cut_items(items, sizes[self._steps], size)
+        self._opens, self._closes = _lay_out(bounds, users[bounds[:-1]])
+        self._weights = None if weights is None else weights[users[bounds[:-1]]]
+        self._partners = _sample_partners(items, self._steps, bounds, size)
 
     def blocks(self, reduce: Callable[[Pairs], Any] | None = None) -> Iterator[Any]:
         """Yield the `Pairs` of every item, in order of item, or what `reduce` keeps of them.
@@ -118,7 +117,7 @@ class Cooccurrence:
 
 
 def _sample_partners(items: Array, steps: Array, bounds: Array, size: int) -> sparse.csr_array:
-    """Return [steps, items]: the weights of each step's events."""
+    """Return [steps, items]: the weights of each step's events. It takes `bounds` for its own."""
     sizes = np.diff(bounds)[steps]
     possible = np.arange(1, sizes.max(initial=0) + 1)
     chances = np.minimum(MAX_PARTNERS / possible, 1)
@@ -126,7 +125,8 @@ def _sample_partners(items: Array, steps: Array, bounds: Array, size: int) -> sp
     crowded = np.flatnonzero(sizes > MAX_PARTNERS)
     crowded = crowded[np.lexsort((items[crowded], steps[crowded]))]
     weights[crowded] *= np.random.default_rng(0).random(len(crowded)) < chances[sizes[crowded] - 1]
-    cells = weights, items.astype(np.int32), bounds.copy()
+    del sizes
+    cells = weights, items.astype(np.int32), bounds
     partners = sparse.csr_array(cells, (len(bounds) - 1, size))
     partners.eliminate_zeros()
     return partners

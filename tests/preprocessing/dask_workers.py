@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections import Counter
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 from distributed import Client, get_task_stream
@@ -34,9 +34,9 @@ class DaskWorkers(ExitStack):
     def __enter__(self):
         try:
             self._start("scheduler", f"--port={self.address.rpartition(':')[2]}")
+            self.client = self.enter_context(Client(self.address, timeout=60, set_as_default=False))
             worker = "worker", self.address, "--nthreads=1", "--no-nanny", "--local-directory=."
             self._workers = [self._start(*worker) for _ in range(2)]
-            self.client = self.enter_context(Client(self.address, timeout=60, set_as_default=False))
             self.client.wait_for_workers(2, timeout=60)
         except BaseException:
             self.close()
@@ -48,13 +48,13 @@ class DaskWorkers(ExitStack):
 
     @contextmanager
     def recording(self):
-        """Give a counter that, after the block, has each worker's seconds in tasks."""
-        seconds = Counter()
+        """Give a mapping that, after the block, has the seconds of each worker's tasks."""
+        seconds = defaultdict(list)
         with get_task_stream(self.client) as stream:
             yield seconds
         for task in stream.data:
             spans = (span for span in task["startstops"] if span["action"] == "compute")
-            seconds[task["worker"]] += sum(span["stop"] - span["start"] for span in spans)
+            seconds[task["worker"]] += [span["stop"] - span["start"] for span in spans]
 
     def _start(self, *arguments):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
