@@ -50,6 +50,9 @@ def compare(folder: Path, rows: int, repeats: int, polars: bool) -> None:
             f"{rows:,} rows, {name}: median {statistics.median(seconds):.2f} s "
             f"({min(seconds):.2f} to {max(seconds):.2f}), peak {max(megabytes):.0f} MB"
         )
+    if polars:
+        ours, theirs = (statistics.median(run[0] for run in results) for results in runs.values())
+        print(f"prepare takes {ours / theirs:.2f} times as long as Polars")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ CONNECT_SECONDS = 5  # Dask's own default is 30.
 def client_arguments(options: Any) -> dict[str, Any]:
     """Return the arguments for Dask's client that Beam's `--dask_*` options give."""
     try:
-        import distributed  # noqa: F401
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise InputError("--runner=DaskRunner needs Dask: pip install 'nextitem[dask]'") from None
     from apache_beam.runners.dask.dask_runner import DaskOptions
@@ -32,6 +32,11 @@ def client_arguments(options: Any) -> dict[str, Any]:
             "--runner=DaskRunner needs --dask_client_address=tcp://HOST:PORT, the address of a "
             "running scheduler. On one machine, leave both out."
         )
+    try:
+        if given.address:
+            get_address_host_port(given.address)
+    except ValueError:
+        raise InputError(f"--dask_client_address={given.address} is not tcp://HOST:PORT.") from None
     if given.scheduler_file and not Path(given.scheduler_file).is_file():
         raise InputError(f"--dask_scheduler_file={given.scheduler_file} is not a file.")
     return {
@@ -52,7 +57,7 @@ def connected(arguments: dict[str, Any]) -> Iterator[Any]:
     where = arguments["address"] or arguments["scheduler_file"]
     try:
         client = Client(**arguments, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {where} ({error}). Check --dask_client_address, or "
             "allow more seconds with --dask_connection_timeout."
@@ -65,8 +70,8 @@ def connected(arguments: dict[str, Any]) -> Iterator[Any]:
             f"Dask's workers keep dying at one task, last {error.last_worker.address}. See their "
             "logs: they may need more memory for each thread."
         ) from None
-    except (CancelledError, CommClosedError) as error:
-        raise OSError(f"Lost the Dask cluster at {where}: {error}") from None
+    except (CancelledError, CommClosedError):
+        raise OSError(f"Lost the Dask cluster at {where}. See its scheduler's log.") from None
     finally:
         client.close()
 

@@ -66,9 +66,11 @@ def dask_runner(
         report(f"Job {client.id} on {client.scheduler.address}, {workers}")
         try:
             yield SpreadingDaskRunner(client)
-        except BaseException:
+        except BaseException as error:
             with suppress(OSError):
                 client.cancel([Future(key, client) for key in list(client.futures)])
                 while True in client.run(is_working, scratch, on_error="ignore").values():
                     time.sleep(0.1)
+                if isinstance(error, KeyboardInterrupt):
+                    report(f"Job {client.id} was cancelled")
             raise

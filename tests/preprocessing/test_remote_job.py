@@ -31,6 +31,7 @@ def test_a_runners_warnings_and_dataflows_console_are_reported_once():
     ("options", "message"),
     [
         ([], "needs --dask_client_address"),
+        (["--dask_client_address=http://127.0.0.1:1"], "is not tcp://HOST:PORT"),
         (["--dask_scheduler_file=absent.json"], "absent.json is not a file"),
         (["--dask_client_address=tcp://127.0.0.1:1", "--dask_workers=2"], "--dask_workers is not"),
     ],
@@ -41,7 +42,7 @@ def test_bad_dask_options_are_refused(options, message):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.setitem(sys.modules, "distributed.comm.addressing", None)
     with pytest.raises(InputError, match=r"pip install 'nextitem\[dask\]'"):
         cluster_map(["--runner=DaskRunner"], print)
 
