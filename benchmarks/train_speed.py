@@ -26,7 +26,10 @@ EQUAL = {
     "model.heads": 2,
     "model.dropout": 0.2,
     "model.attention_dropout": 0.2,
-    "model.attributes": False,  # The peer has item ids only.
+    # The peer has item ids only.
+    "model.attributes": False,
+    "model.titles": False,
+    "model.events": False,
     "train.negatives": 256,
 }
 

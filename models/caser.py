@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from models.indexing import take
 from models.layers.dropout import dropout, fork, keep_mask
 from models.layers.item_encoder import ItemTable
 from models.layers.table import Table
@@ -48,9 +49,9 @@ class Caser(Recommender):
         """Return [L, N, d]: the vectors of each query's last L events, padded at the start."""
         back = ops.arange(self.settings.max_length - 1, -1, -1, dtype="int32")[:, None]
         places = ops.maximum(rows["slots"] - back, 0)
-        real = back <= ops.take(rows["positions"], rows["slots"])
+        real = back <= take(ops.ravel(rows["positions"]), rows["slots"])
         windows = {
-            name: ops.where(real, ops.take(rows[name], places), PADDING)
+            name: ops.where(real, take(ops.ravel(rows[name]), places), PADDING)
             for name in ("items", "positions", *self.event_fields)
         }
         image = self.input_items(windows["items"])

@@ -11,6 +11,7 @@ from models.layers.event_encoder import EVENT_FIELDS, pool_baskets
 from models.layers.item_encoder import ItemTable, unit_length
 from models.layers.table import Table
 from models.settings import MODELS, ModelSettings, Sizes
+from models.tracing import traced_once
 from models.training.objectives import OBJECTIVES, Head, without_seen
 from models.types import Query, Rows, Task, Tensor
 
@@ -67,6 +68,11 @@ class Recommender(keras.Model):
                 ops.cast(query["item"], "float32")
             )
         return query
+
+    @traced_once
+    def infer(self, rows: Rows) -> Query:
+        """Return `self(rows)`."""
+        return self(rows)
 
     def item_logits(self, query: Query, items: Tensor | None = None) -> Tensor:
         """Return r^v, [N, K], for [K] or [N, K] items, or for all items."""

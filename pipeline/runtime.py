@@ -9,11 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-
-
-def cores() -> int:
-    """Return how many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from typing import Any
 
 
 @contextlib.contextmanager
@@ -39,6 +35,9 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # A pool of buffers. Without it, every step faults its pages in again: a third of its time.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    from pipeline.compilation_cache import use_compilation_cache
+
+    use_compilation_cache()
     with contextlib.nullcontext() if verbose else silenced():
         _load_cusolver()
         import keras  # noqa: F401
@@ -50,6 +49,18 @@ def load_tensorflow() -> None:
     if not verbose:
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+def untuned(dataset: Any) -> Any:
+    """Return a `tf.data.Dataset` without autotuning.
+
+    Closing an iterator can wait for its tuning thread, which sleeps for up to a minute.
+    """
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def _load_cusolver() -> None:

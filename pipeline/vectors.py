@@ -1,6 +1,7 @@
 """The network's vectors for items and users, by their raw ids."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -48,14 +49,18 @@ def user_vectors(directory: PathLike, users: Sequence[str] | None = None) -> pa.
     from pipeline.evaluation.rankers import traced
 
     scorer, ends = period.scorer(model, False), period.histories.bounds[indices, -1]
-    encode = traced(lambda asked: scorer.encode(asked.users, asked.history))
+
+    @traced
+    def encode(asked: Any) -> tuple[Any, Any]:
+        encoded = scorer.encode(asked.users, asked.history)
+        return encoded.query["item"], ~encoded.fallback
+
     cases = Cases(period.histories, indices, ends, ends, 0 * ends, ends)
     order = np.argsort(cases.lengths, kind="stable")  # So that little padding is encoded.
     vectors = np.zeros((len(indices), model.output_items.rows.shape[1]), np.float32)
-    known, start = np.zeros(len(indices), bool), 0
-    for block in cases[order].blocks(model.item_count):
-        encoded, rows = encode(block), order[start : (start := start + len(block))]
-        vectors[rows], known[rows] = encoded.query["item"], ~encoded.fallback
+    known = np.zeros(len(indices), bool)
+    if len(cases):
+        vectors[order], known[order] = cases[order].in_blocks(encode, model.item_count)
     return _table(ids.take(indices[known]), vectors[known])
 
 

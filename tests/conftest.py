@@ -1,7 +1,9 @@
 import os
+import tempfile
 
 import pytest
 
+from pipeline.compilation_cache import use_compilation_cache
 from tests.s3 import s3_server
 
 # Test modules import TensorFlow directly, so set what pipeline/runtime.py would.
@@ -10,6 +12,10 @@ os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 # The models are tiny, so optimising their machine code would take longer than running it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
+# Each process of the tests has a cache of its own, which the commands that it starts share.
+_cache = tempfile.TemporaryDirectory(prefix="nextitem-cache-")
+os.environ |= {"XDG_CACHE_HOME": _cache.name, "TF_XLA_FLAGS": ""}
+use_compilation_cache()
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from models.indexing import extent
 from models.layers.dropout import dropout, fork
 from models.types import Tensor
 
@@ -13,7 +14,7 @@ SPAN = 100  # Queries attended at once. Two spans of a row of 200 skip a quarter
 
 def visibility(positions: Tensor) -> Tensor:
     """Return [R, L, L]: whether slot j is slot i or an earlier one of the same history."""
-    slots = ops.arange(ops.shape(positions)[1], dtype="int32")
+    slots = ops.arange(extent(positions, 1), dtype="int32")
     distance = slots[:, None] - slots[None, :]
     return ops.logical_and(distance >= 0, distance <= positions[:, :, None])
 
@@ -63,9 +64,12 @@ class SelfAttention(keras.layers.Layer):
                 name="distances", shape=(heads, max_length, self.head_width), initializer="zeros"
             )
 
+    def build(self) -> None:
+        """Its layers build themselves when called. Keras would first trace `call` to build them."""
+
     def call(self, states: Tensor, visible: Tensor, seeds: Tensor | None = None) -> Tensor:
         """Map [R · L, d] states to the same shape."""
-        length = ops.shape(visible)[1]
+        length = extent(visible, 1)
         queries, keys, values = (
             ops.swapaxes(ops.reshape(part, (-1, length, self.heads, self.head_width)), 1, 2)
             for part in ops.split(self.query_key_value(states), 3, axis=-1)

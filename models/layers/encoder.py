@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from models.indexing import take
 from models.layers.attention import SelfAttention, visibility
 from models.layers.dropout import dropout, fork
 from models.settings import ModelSettings
@@ -31,6 +32,9 @@ class Block(keras.layers.Layer):
         self.forward_in = keras.layers.Dense(settings.width, activation="relu")
         self.forward_out = keras.layers.Dense(settings.width)
 
+    def build(self) -> None:
+        """Its layers build themselves when called. Keras would first trace `call` to build them."""
+
     def call(self, states: Tensor, visible: Tensor, seeds: Tensor | None = None) -> Tensor:
         attended = self.attention(self.attention_norm(states), visible, seeds=fork(seeds, 0))
         states += dropout(attended, self.rate, fork(seeds, 1))
@@ -52,14 +56,17 @@ class Encoder(keras.layers.Layer):
         self.blocks = [Block(settings, locality) for _ in range(blocks)]
         self.norm = keras.layers.LayerNormalization(epsilon=NORM_EPSILON)
 
+    def build(self) -> None:
+        """Its layers build themselves when called. Keras would first trace `call` to build them."""
+
     def call(
         self, vectors: Tensor, positions: Tensor, slots: Tensor, seeds: Tensor | None = None
     ) -> Tensor:
         """Map [R, L, d] vectors to the [N, d] states at `slots`."""
-        states = vectors * self.width**0.5 + ops.take(self.positions, positions, axis=0)
+        states = vectors * self.width**0.5 + take(self.positions, positions)
         # Two dimensions make each dense layer, and its gradient, a single matrix product.
         states = dropout(ops.reshape(states, (-1, self.width)), self.rate, fork(seeds, 0))
         visible = visibility(positions)
         for site, block in enumerate(self.blocks, start=1):
             states = block(states, visible, seeds=fork(seeds, site))
-        return self.norm(ops.take(states, slots, axis=0))
+        return self.norm(take(states, slots))

@@ -8,6 +8,7 @@ import keras
 from keras import ops
 from numpy.typing import NDArray
 
+from models.indexing import take
 from models.settings import Sizes
 from models.types import Tensor
 
@@ -46,12 +47,12 @@ class Table(keras.layers.Layer):
     def call(self, ids: Tensor | None = None) -> Tensor:
         """Return the rows of `ids`, or all rows."""
         if self.excerpt is not None:
-            return ops.take(self.excerpt, ids, axis=0)
+            return take(self.excerpt, ids)
         vectors = rows_of(self.rows, ids)
         for table, rows, weights in self.shared_parts(ids):
             columns = ops.unstack(ops.cast(rows, "int32"), axis=-1), ops.unstack(weights, axis=-1)
             for row, weight in zip(*columns, strict=True):
-                vectors += ops.take(table, row, axis=0) * weight[..., None]
+                vectors += take(table, row) * weight[..., None]
         return vectors
 
     def shared_parts(self, ids: Tensor | None) -> list[SharedPart]:
@@ -83,7 +84,7 @@ def reading_excerpts(tables: Sequence[Table], excerpts: Sequence[Tensor]) -> Ite
 
 
 def rows_of(values: keras.Variable, ids: Tensor | None) -> Tensor:
-    return ops.convert_to_tensor(values) if ids is None else ops.take(values, ids, axis=0)
+    return ops.convert_to_tensor(values) if ids is None else take(values, ids)
 
 
 def constant(values: NDArray[Any], dtype: str) -> keras.Variable:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from keras import ops
 
 from models.events import INPUT_ONLY, Events
+from models.indexing import extent, pick, take
 from models.layers.event_encoder import previous
 from models.layers.table import constant
 from models.placements.baskets import Companions
-from models.ranking.sparse import ItemValues
-from models.ranking.top_k import pick
+from models.ranking.sparse import ItemValues, Lookup, roots
 from models.settings import PADDING
 from models.types import Tensor
 
@@ -22,9 +22,9 @@ _CART_DELAY = 24 * 3600 * 10**6
 def read_anchors(anchors: Tensor, known_items: Tensor) -> Tensor:
     """Return each row's last known anchors, once each and in a fixed order, in a column or more."""
     anchors = ops.pad(anchors, ((0, 0), (1, 0)))
-    known = ops.cast(ops.take(known_items, anchors, axis=0), "int32")
+    known = ops.cast(take(known_items, anchors), "int32")
     count = ops.clip(ops.max(ops.sum(known, axis=1)), 1, MAX_ANCHORS)
-    columns = ops.top_k(known * ops.arange(ops.shape(known)[1], dtype="int32"), count)[0]
+    columns = ops.top_k(known * ops.arange(extent(known, 1), dtype="int32"), count)[0]
     descending = ops.top_k(pick(anchors, columns), count)[0]
     return ops.where(descending == previous(descending), PADDING, descending)
 
@@ -62,18 +62,19 @@ class CartTerms:
         items, cosines = self._companions(anchors)
         return ItemValues(items, COMPANION_WEIGHT * ops.sqrt(cosines / _size(anchors)))
 
-    def features(self, anchors: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, anchors: Tensor, lookup: Lookup) -> tuple[Tensor, Tensor]:
         """Return the ranker's columns: [B, K, names] and [B, history_names]."""
         companions, cosines = self._companions(anchors)
         size = _size(anchors)
-        terms = ops.concatenate([cosines / size, ops.sqrt(cosines) / size, cosines**6], axis=2)
-        sums = ItemValues(companions, terms).of(items)
+        powers = cosines / size, ops.sqrt(cosines) / size, roots(cosines, [1 / 6])
+        terms = ops.concatenate(powers, axis=2)
+        sums = lookup(ItemValues(companions, terms))
         # Under a high power, the nearest anchor rules the sum.
-        return ops.power(sums, [0.5, 1.0, 1 / 6]), ops.log(size[:, 0])
+        return roots(sums, [2, 1, 6]), ops.log(size[:, 0])
 
     def _companions(self, anchors: Tensor) -> ItemValues:
-        shape = ops.shape(anchors)[0], ops.shape(anchors)[1] * self._items.shape[1]
-        items, cosines = (ops.take(x, anchors, axis=0) for x in (self._items, self._cosines))
+        shape = extent(anchors, 0), extent(anchors, 1) * self._items.shape[1]
+        items, cosines = (take(x, anchors) for x in (self._items, self._cosines))
         return ItemValues(
             ops.reshape(ops.cast(items, "int32"), shape), ops.reshape(cosines, (*shape, 1))
         )

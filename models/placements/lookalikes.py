@@ -4,9 +4,9 @@ import numpy as np
 from keras import ops
 
 from models.catalogue import Catalogue
+from models.indexing import extent, pick, take
 from models.layers.table import constant
 from models.ranking.sparse import ItemValues
-from models.ranking.top_k import pick
 from models.recommender import Recommender
 from models.settings import PADDING
 from models.types import Tensor
@@ -46,8 +46,8 @@ class Lookalikes:
         scores = self._vectors.dot(query) * self._scales + self._prior
         if self._titles is None:
             return scores
-        items, cosines = (ops.take(table, anchors, axis=0) for table in self._titles)
-        shape = ops.shape(anchors)[0], ops.shape(anchors)[1] * items.shape[2]
+        items, cosines = (take(table, anchors) for table in self._titles)
+        shape = extent(anchors, 0), extent(anchors, 1) * items.shape[2]
         values = ops.reshape(cosines * shares[..., None], (*shape, 1))
         return ItemValues(ops.reshape(ops.cast(items, "int32"), shape), values).add_to_all(scores)
 
@@ -55,11 +55,11 @@ class Lookalikes:
         """Return, for each of [B, K] items, the anchor that added most to its score."""
         gains = ops.matmul(self._directions(items), ops.swapaxes(self._directions(anchors), 1, 2))
         if self._titles is not None:
-            alike, cosines = (ops.take(table, anchors, axis=0)[:, None] for table in self._titles)
+            alike, cosines = (take(table, anchors)[:, None] for table in self._titles)
             listed = ops.cast(alike, "int32") == items[..., None, None]
             gains += ops.sum(ops.where(listed, cosines, 0.0), axis=3)
         gains = ops.where(anchors[:, None] != PADDING, gains, -2.0)
         return ops.where(items != PADDING, pick(anchors, ops.argmax(gains, axis=2)), PADDING)
 
     def _directions(self, items: Tensor) -> Tensor:
-        return self._vectors(items) * ops.take(self._scales, items, axis=0)[..., None]
+        return self._vectors(items) * take(self._scales, items)[..., None]

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from models.events import TARGET, Events
+from models.indexing import extent, pick, take
 from models.layers.table import constant
 from models.placements.cart import read_anchors
 from models.placements.lookalikes import Lookalikes
@@ -15,7 +16,7 @@ from models.ranking.filters import Filters, exclude
 from models.ranking.reasons import reasons
 from models.ranking.scorer import SHORTLIST, Encoded, Question, Scorer
 from models.ranking.search import FastSearch
-from models.ranking.top_k import NEVER, for_rows, pick, ranked, take_rows, top_k
+from models.ranking.top_k import NEVER, for_rows, ranked, take_rows, top_k
 from models.settings import KINDS, PADDING, UNKNOWN, Kind, Placement
 from models.types import Tensor
 
@@ -83,9 +84,9 @@ class Placements:
             self._log_trend = constant(np.log(trend * catalogue.recommendable), "float32")
 
     def __call__(self, asked: Asked) -> Answer:
-        kinds = ops.take(self._kinds, asked.placements)
+        kinds = take(self._kinds, asked.placements)
         for_anyone = ops.logical_or(_is(kinds, "similar"), _is(kinds, "trending"))
-        nothing = ops.zeros((ops.shape(kinds)[0], ops.max(asked.k)), "int32")
+        nothing = ops.zeros((extent(kinds, 0), ops.max(asked.k)), "int32")
         parts = [nothing, ops.cast(nothing, "float32"), nothing, for_anyone]
         personal = ops.logical_not(for_anyone)
         parts = for_rows(personal, lambda rows: self._personal(take_rows(asked, rows)), parts)
@@ -93,14 +94,14 @@ class Placements:
         return Answer(*parts)
 
     def _personal(self, asked: Asked) -> Answer:
-        kinds = ops.take(self._kinds, asked.placements)
+        kinds = take(self._kinds, asked.placements)
         encoded, filters = pose(self._scorer, kinds, asked)
         items, scores = self._search.top(encoded, asked.k, filters, self._rules(asked))
         return Answer(items, scores, reasons(self._scorer, encoded, items), encoded.fallback)
 
     def _for_anyone(self, asked: Asked) -> Answer:
         """Answer `similar`, and `trending`, which also stands in where no anchor is known."""
-        is_similar = _is(ops.take(self._kinds, asked.placements), "similar")
+        is_similar = _is(take(self._kinds, asked.placements), "similar")
         given = ops.where(is_similar[:, None], _anchors_or_latest(asked), PADDING)
         anchors = read_anchors(given, self._lookalikes.comparable)
         anchored = ops.any(anchors != PADDING, axis=1)
@@ -128,14 +129,14 @@ def _is(kinds: Tensor, kind: Kind) -> Tensor:
 
 def _only_in(rows: Tensor, items: Tensor) -> Tensor:
     """Return [B, n] items with padding outside the [B, 1] `rows`. With none, n becomes 0."""
-    width = ops.shape(items)[1] * ops.cast(ops.any(rows), "int32")
+    width = extent(items, 1) * ops.cast(ops.any(rows), "int32")
     return ops.where(rows, items[:, :width], PADDING)
 
 
 def _anchors_or_latest(asked: Asked) -> Tensor:
     """Return the anchors, and for a row that has none, the last known item of its history."""
     items = ops.pad(asked.history["items"], ((0, 0), (1, 0)))
-    columns = ops.where(items > UNKNOWN, ops.arange(ops.shape(items)[1], dtype="int32"), 0)
+    columns = ops.where(items > UNKNOWN, ops.arange(extent(items, 1), dtype="int32"), 0)
     latest = pick(items, ops.max(columns, axis=1, keepdims=True))
     has_anchors = ops.any(asked.anchors != PADDING, axis=1, keepdims=True)
     return ops.concatenate([asked.anchors, ops.where(has_anchors, PADDING, latest)], axis=1)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from models.indexing import extent, pick, row_numbers, take
 from models.layers.table import constant
 from models.ranking.filters import exclude
-from models.ranking.top_k import NEVER, RESERVED, best_items, pick, row_numbers, spread
+from models.ranking.top_k import NEVER, RESERVED, best_items, spread
 from models.settings import PADDING, ItemRules
 from models.types import Tensor
 
@@ -38,18 +39,18 @@ class RowRules:
 
     def __init__(self, tables: RuleTables, numbers: Tensor) -> None:
         self._tables, self._numbers = tables, numbers
-        self._rows = ops.take(tables.factor_rows, numbers)
+        self._rows = take(tables.factor_rows, numbers)
 
     def of_rows(self, rows: Tensor) -> "RowRules":
-        return RowRules(self._tables, ops.take(self._numbers, rows))
+        return RowRules(self._tables, take(self._numbers, rows))
 
     def log_factors(self, items: Tensor) -> Tensor:
         """Return what is added to the log scores of [B, K] items. It is −∞ where one may not be."""
         table = self._tables.log_factors
-        return ops.take(table, items + self._rows[:, None] * table.shape[1])
+        return take(ops.ravel(table), items + self._rows[:, None] * table.shape[1])
 
     def highest_log_factor(self) -> Tensor:
-        return ops.take(self._tables.highest, self._rows)
+        return take(self._tables.highest, self._rows)
 
     def top(
         self, keys: Tensor, score: Callable[[Tensor], Tensor], depth: Tensor, k: Tensor
@@ -61,7 +62,7 @@ class RowRules:
             score: From a [B, K] shortlist to its final log scores.
             depth, k: [B] The lengths of each row's shortlist, and of its list.
         """
-        keys += ops.take(self._tables.log_factors, self._rows, axis=0)
+        keys += take(self._tables.log_factors, self._rows)
         if not self._tables.groups:
             items = best_items(keys, depth)
             return self.cut(items, score(items) + self.log_factors(items), k)
@@ -85,7 +86,7 @@ class RowRules:
             )
             return keys, items, scores, ops.any(short)
 
-        nothing = ops.zeros((ops.shape(keys)[0], ops.max(k)), "int32")
+        nothing = ops.zeros((extent(keys, 0), ops.max(k)), "int32")
         start = keys, nothing, ops.full_like(nothing, NEVER, "float32"), ops.convert_to_tensor(True)
         return ops.while_loop(lambda *state: state[-1], add_a_shortlist, start)[1:3]
 
@@ -101,11 +102,11 @@ class RowRules:
 
     def _within_caps(self, items: Tensor, order: Tensor, k: Tensor) -> Tensor:
         """Go down the order, pass over items whose group is full, and return which k are taken."""
-        caps = ops.take(self._tables.caps, self._numbers, axis=0)
+        caps = take(self._tables.caps, self._numbers)
         capped = ops.any(caps < _NO_CAP, axis=1)
-        groups = ops.stack([ops.take(table, items) for table in self._tables.groups], axis=1)
+        groups = ops.stack([take(table, items) for table in self._tables.groups], axis=1)
         groups = ops.cast(groups, "int32")  # [B, columns, K]
-        columns = ops.arange(ops.shape(items)[1], dtype="int32")
+        columns = ops.arange(extent(items, 1), dtype="int32")
         steps = ops.max(ops.where(capped, k, 0))
 
         def take_the_best(step: Tensor, order: Tensor, room: Tensor, taken: Tensor) -> Any:
@@ -123,11 +124,11 @@ class RowRules:
 
     def _without_full_groups(self, keys: Tensor, chosen: Tensor) -> Tensor:
         """Return [B, items] keys without the `chosen` items, and the groups that those fill."""
-        tables, rows = self._tables, ops.shape(keys)[0]
-        caps = ops.take(tables.caps, self._numbers, axis=0)
+        tables, rows = self._tables, extent(keys, 0)
+        caps = take(tables.caps, self._numbers)
         for column, table in enumerate(tables.groups):
             count = tables.group_counts[column]
-            groups = ops.where(chosen != PADDING, ops.cast(ops.take(table, chosen), "int32"), 0)
+            groups = ops.where(chosen != PADDING, ops.cast(take(table, chosen), "int32"), 0)
             places = ops.ravel(groups + row_numbers(groups) * count)
             sizes = ops.segment_sum(ops.ravel(ops.cast(groups > 0, "int32")), places, rows * count)
             full = ops.reshape(sizes, (rows, count)) >= caps[:, column, None]

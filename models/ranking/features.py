@@ -17,8 +17,9 @@ from keras import ops
 from numpy.typing import NDArray
 
 from models.events import Events
+from models.indexing import extent, take
 from models.layers.table import constant
-from models.ranking.sparse import ItemValues
+from models.ranking.sparse import ItemValues, Lookup
 from models.ranking.statistics import Statistics
 from models.settings import PADDING, UNKNOWN
 from models.types import Tensor
@@ -120,18 +121,19 @@ class Features:
 
     def __call__(self, history: Events, candidates: Tensor) -> Tensor:
         sparse = self.of_repeats(history), *self.of_neighbours(history)
-        return self._join([self.of_items(candidates), *(part.of(candidates) for part in sparse)])
+        lookup = Lookup(candidates, self._item_table.shape[0])
+        return self._join([self.of_items(candidates), *map(lookup, sparse)])
 
     def of_items(self, items: Tensor | None = None) -> Tensor:
         """Return the item features of some items, or of all."""
-        return self._item_table if items is None else ops.take(self._item_table, items, axis=0)
+        return self._item_table if items is None else take(self._item_table, items)
 
     def of_repeats(self, history: Events) -> ItemValues:
         """Return the history's own items, with their faded counts and their repeat features."""
         items = history["items"]
         own, first, counts = ItemValues(items, fading(history, REPEAT_DECAYS)).add_up()
         of_counts = ops.matmul(ops.log1p(counts), self._count_table)
-        values = self._join([of_counts, ops.take(self._repeat_table, own, axis=0)])
+        values = self._join([of_counts, take(self._repeat_table, own)])
         return ItemValues(own, ops.where(first[..., None], values, 0.0))
 
     def of_neighbours(self, history: Events) -> list[ItemValues]:
@@ -181,9 +183,9 @@ def of_latest(
     Each table is faded by its own decay. Their columns are then joined, or `summed`.
     """
     latest = history["items"][:, -LATEST:]
-    shape = ops.shape(latest)[0], ops.shape(latest)[1] * neighbours.shape[1]
-    items = ops.cast(ops.take(neighbours, latest, axis=0), "int32")
+    shape = extent(latest, 0), extent(latest, 1) * neighbours.shape[1]
+    items = ops.cast(take(neighbours, latest), "int32")
     factors = ops.split(fading(history, decays, LATEST)[:, :, None], len(decays), axis=3)
-    parts = [ops.take(table, latest, axis=0) * f for table, f in zip(tables, factors, strict=True)]
+    parts = [take(table, latest) * f for table, f in zip(tables, factors, strict=True)]
     values = sum(parts[1:], parts[0]) if summed else ops.concatenate(parts, axis=3)
     return ItemValues(ops.reshape(items, shape), ops.reshape(values, (*shape, values.shape[3])))

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from keras import ops
 
+from models.indexing import extent, pick, row_numbers
 from models.ranking.sparse import ItemValues
-from models.ranking.top_k import NEVER, pick, row_numbers, spread
+from models.ranking.top_k import NEVER, spread
 from models.settings import PADDING, UNKNOWN
 from models.types import Tensor
 
@@ -64,7 +65,7 @@ def _allows_all(allow: Tensor) -> Tensor:
 
 def _listed(ids: Tensor, count: int) -> Tensor:
     """Return [B, count]: whether each id is among its row's."""
-    return put(ops.zeros((ops.shape(ids)[0], count), "bool"), ids, True)
+    return put(ops.zeros((extent(ids, 0), count), "bool"), ids, True)
 
 
 def _allowed(allow: Tensor, count: int) -> Tensor:

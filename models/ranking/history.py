@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from keras import ops
 
 from models.events import Events
+from models.indexing import extent, pick, row_numbers, take
 from models.layers.event_encoder import gap_buckets, previous
-from models.ranking.top_k import pick, row_numbers
 from models.types import Tensor
 
 _SCATTER = (
@@ -26,9 +26,9 @@ def known_history(history: Mapping[str, Tensor], known_items: Tensor, ordered: b
         ordered: Whether events with equal times are separate steps instead.
     """
     padded = Events(history).map(lambda values: ops.pad(values, ((0, 0), (1, 0))))  # n may be 0.
-    known = ops.cast(ops.take(known_items, padded["items"], axis=0), "int32")
+    known = ops.cast(take(known_items, padded["items"]), "int32")
     length = ops.maximum(ops.max(ops.sum(known, axis=1)), 1)
-    columns = known * ops.arange(ops.shape(known)[1], dtype="int32")  # Column 0 is padding.
+    columns = known * ops.arange(extent(known, 1), dtype="int32")  # Column 0 is padding.
     columns = ops.flip(ops.top_k(columns, length)[0], axis=1)
     events = padded.map(lambda values: pick(values, columns))
     ages = ops.zeros_like(columns) + ops.arange(length - 1, -1, -1, dtype="int32")
@@ -50,13 +50,13 @@ def _in_baskets(events: Events, marks: Tensor, ages: Tensor) -> Events:
     # Readers of only the latest events see part of a wide basket, which the ids must not choose.
     item = item * _SCATTER % 2**28
     # A row has under 2²¹ steps, and a catalogue under 2²⁸ items and 2¹⁴ types.
-    order = ops.top_k(-((step * 2**28 + item) * 2**14 + kind), ops.shape(steps)[1])[1]
-    baskets = steps - 1 + row_numbers(steps) * ops.shape(steps)[1]
+    order = ops.top_k(-((step * 2**28 + item) * 2**14 + kind), extent(steps, 1))[1]
+    baskets = steps - 1 + row_numbers(steps) * extent(steps, 1)
     newest = -ops.segment_max(-ops.ravel(ages), ops.ravel(baskets), ops.size(ages))
     events = events.map(lambda values: pick(values, order))
     events |= {
         "steps": steps,
-        "ages": ops.take(newest, baskets),
+        "ages": take(newest, baskets),
         "step_ages": steps[:, -1:] - steps,
     }
     return events

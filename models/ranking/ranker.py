@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from keras import ops
 
+from models.indexing import take
 from models.ranking.ranker_features import Description
 from models.settings import KINDS, RankerWeights
 from models.types import Array, Tensor
@@ -50,8 +51,7 @@ class RankerLayer:
         The description may lack the last of the columns.
         """
         *kernels, bias, output, shift = (
-            x[KINDS.index("next")] if kinds is None else ops.take(x, kinds, axis=0)
-            for x in self._values
+            x[KINDS.index("next")] if kinds is None else take(x, kinds) for x in self._values
         )
         used = (k[..., : x.shape[-1], :] for k, x in zip(kernels, description, strict=True))
         return correction(description, Description(*used), bias, output) + shift

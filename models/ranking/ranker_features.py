@@ -13,8 +13,10 @@ from keras import ops
 
 from models.content.content import Content
 from models.events import TARGET, Events
+from models.indexing import take
 from models.layers.table import constant
 from models.ranking.features import LATEST, NEIGHBOUR_DECAYS, Columns, fading, of_latest
+from models.ranking.sparse import Lookup, roots
 from models.ranking.statistics import Statistics
 from models.recommender import Recommender
 from models.settings import UNKNOWN
@@ -75,15 +77,16 @@ class RankerFeatures:
         )
 
     def __call__(
-        self, history: Events, query: Query, items: Tensor, intent_logits: Tensor, bonus: Tensor
+        self, history: Events, query: Query, lookup: Lookup, intent_logits: Tensor, bonus: Tensor
     ) -> Description:
-        """`intent_logits` and the linear terms' `bonus` are [B, K], like `items`."""
+        """`intent_logits` and the linear terms' `bonus` are [B, K], like the `lookup`'s items."""
+        items = lookup.items
         of_candidates, of_history = self._counts(history, items)
         columns = [
             ops.stack([intent_logits, bonus], axis=2),
-            ops.take(self._item_table, items, axis=0),
+            take(self._item_table, items),
             of_candidates,
-            *(part(history, query, items) for part in self._parts),
+            *(part(history, query, lookup) for part in self._parts),
         ]
         of_history = [of_history, self._latest_items(history)]
         return Description(ops.concatenate(columns, axis=2), ops.concatenate(of_history, axis=1))
@@ -94,7 +97,7 @@ class RankerFeatures:
         Someone who has just bought a new item is likely to buy another.
         """
         shares = fading(history, {"latest": _LATEST_DECAY}, LATEST)
-        features = ops.take(self._item_table, history["items"][:, -LATEST:], axis=0)
+        features = take(self._item_table, history["items"][:, -LATEST:])
         return ops.sum(shares * features, axis=1) / (ops.sum(shares, axis=1) + 1e-6)
 
 
@@ -162,7 +165,7 @@ class _FadedCounts:
         weights, latest = self._weights(history), history["items"][:, -KIN_EVENTS:]
         counts = [ops.matmul(_equal(items, history["items"]), weights)]
         for table in self._attributes:
-            own, had = ops.take(table, items, axis=0), ops.take(table, latest, axis=0)
+            own, had = take(table, items), take(table, latest)
             same = _equal(own, ops.where(had > UNKNOWN, had, -1))
             counts.append(ops.matmul(same, weights[:, -KIN_EVENTS:, : len(COUNTS)]))
         real = weights[:, -KIN_EVENTS:, :1]
@@ -179,7 +182,7 @@ class _FadedCounts:
         weights = ops.exp(ops.matmul(ops.stack(measures, axis=2), self._coefficients))
         kinds = 2 * history["types"] + ops.cast(times != 0, "int32")
         real = ops.cast(history["items"] > 0, "float32")[..., None]
-        return weights * ops.take(self._counted, kinds, axis=0) * real
+        return weights * take(self._counted, kinds) * real
 
 
 class _Part:
@@ -187,7 +190,7 @@ class _Part:
 
     names: Sequence[str]
 
-    def __call__(self, history: Events, query: Query, items: Tensor) -> Tensor:
+    def __call__(self, history: Events, query: Query, lookup: Lookup) -> Tensor:
         raise NotImplementedError
 
 
@@ -202,8 +205,8 @@ class _Network(_Part):
         self._reference = np.random.default_rng(0).choice(statistics.items, _REFERENCE_ITEMS)
         self._lengths = constant(np.linalg.norm(model.output_items(), axis=1) + 1e-6, "float32")
 
-    def __call__(self, history: Events, query: Query, items: Tensor) -> Tensor:
-        model, latest = self._model, history["items"][:, -LATEST:]
+    def __call__(self, history: Events, query: Query, lookup: Lookup) -> Tensor:
+        model, items, latest = self._model, lookup.items, history["items"][:, -LATEST:]
         shares = fading(history, self._DECAYS, LATEST)
         shares /= (ops.sum(shares, axis=1, keepdims=True) + 1e-6) * self._length(latest)
         tastes = ops.matmul(ops.swapaxes(model.output_items(latest), 1, 2), shares)
@@ -214,7 +217,7 @@ class _Network(_Part):
         return ops.concatenate([logits[..., None], products[..., 1:] / lengths, lengths], axis=2)
 
     def _length(self, items: Tensor) -> Tensor:
-        return ops.take(self._lengths, items, axis=0)[..., None]
+        return take(self._lengths, items)[..., None]
 
 
 class _Pairs(_Part):
@@ -227,10 +230,9 @@ class _Pairs(_Part):
         self._table = constant(np.stack([*counts.values()], axis=2), "float32")
         self.names = [prefix + name for prefix in NEIGHBOUR_DECAYS for name in counts]
 
-    def __call__(self, history: Events, query: Query, items: Tensor) -> Tensor:
+    def __call__(self, history: Events, query: Query, lookup: Lookup) -> Tensor:
         tables = [self._table] * len(NEIGHBOUR_DECAYS)
-        sums = of_latest(history, self._items, tables, NEIGHBOUR_DECAYS).of(items)
-        return ops.sqrt(sums)
+        return ops.sqrt(lookup(of_latest(history, self._items, tables, NEIGHBOUR_DECAYS)))
 
 
 class _Titles(_Part):
@@ -241,13 +243,13 @@ class _Titles(_Part):
     def __init__(self, content: Content) -> None:
         items, cosines, _ = content.alike
         self._decays = {name: decay for name, (decay, _) in TITLE_SUMS.items()}
-        self._powers = np.array([power for _, power in TITLE_SUMS.values()], np.float32)
+        self._powers = [power for _, power in TITLE_SUMS.values()]
         self._items = constant(items, "int64")
         self._tables = [constant(cosines[..., None] ** p, "float32") for p in self._powers]
 
-    def __call__(self, history: Events, query: Query, items: Tensor) -> Tensor:
-        sums = of_latest(history, self._items, self._tables, self._decays).of(items)
-        return ops.power(sums, 1 / self._powers)
+    def __call__(self, history: Events, query: Query, lookup: Lookup) -> Tensor:
+        sums = lookup(of_latest(history, self._items, self._tables, self._decays))
+        return roots(sums, self._powers)
 
 
 def _equal(candidates: Tensor, events: Tensor) -> Tensor:

@@ -3,11 +3,11 @@
 from keras import ops
 
 from models.events import Events
+from models.indexing import extent, pick
 from models.ranking.features import LATEST
 from models.ranking.filters import among
 from models.ranking.scorer import Encoded, Scorer
 from models.ranking.sparse import ItemValues
-from models.ranking.top_k import pick
 from models.settings import PADDING
 from models.types import Tensor
 
@@ -33,7 +33,7 @@ def _strongest(
     sources: Tensor, terms: list[ItemValues], items: Tensor, otherwise: Tensor
 ) -> Tensor:
     """Return which of [B, n] sources raised each item most. `terms` go source by source."""
-    by_source, gains = (ops.shape(sources)[0], 1, ops.shape(sources)[1], -1), 0.0
+    by_source, gains = (extent(sources, 0), 1, extent(sources, 1), -1), 0.0
     for part in terms:
         neighbours, values = (ops.reshape(x, by_source) for x in part)
         gains += ops.sum(ops.where(items[..., None, None] == neighbours, values, 0.0), axis=3)

@@ -12,6 +12,7 @@ from keras import ops
 
 from models.catalogue import Catalogue
 from models.events import Events
+from models.indexing import extent, pick, row_numbers, take
 from models.layers.table import constant
 from models.placements.cart import CartTerms, with_cart
 from models.placements.rules import RowRules
@@ -20,25 +21,17 @@ from models.ranking.filters import Filters, exclude, put
 from models.ranking.history import known_history
 from models.ranking.ranker import RankerLayer
 from models.ranking.ranker_features import Description, RankerFeatures
-from models.ranking.sparse import ItemValues
-from models.ranking.top_k import (
-    NEVER,
-    RESERVED,
-    best_items,
-    largest,
-    pick,
-    ranked,
-    row_numbers,
-    spread,
-    top_k,
-)
+from models.ranking.sparse import ItemValues, Lookup
+from models.ranking.top_k import NEVER, RESERVED, best_items, largest, ranked, spread, top_k
 from models.recommender import Recommender
 from models.settings import PADDING, UNKNOWN
+from models.tracing import traced_once
 from models.types import Query, Tensor
 
 NO_INTENT_LOGIT = 30.0  # σ of it is exactly 1.
 UNKNOWN_LOGIT = -10_000.0  # σ of it is exactly 0, and JSON can carry it.
 _KNEE = 8.0  # Above about twice this, a float32 σ is 1.
+_FEW_INTENTS = 1024  # Scoring all of these is quicker than gathering a shortlist's.
 SHORTLIST = 150  # The items that the ranker sees, unless more are asked for.
 # Always among them: this many of the latest items, where seen items may be recommended, and for a
 # few of the latest, the nearest by title: as many new ones as others.
@@ -100,6 +93,7 @@ class Scorer:
             self.log_offered = constant(np.log(offered.astype(np.float32)), "float32")
             self.log_popularity = constant(np.log(catalogue.popularity * offered), "float32")
 
+    @traced_once
     def encode(
         self, users: Tensor, history: Mapping[str, Tensor], question: Question | None = None
     ) -> Encoded:
@@ -110,12 +104,12 @@ class Scorer:
         rows = {name: known[name][:, start:] for name in ("items", *model.event_fields)}
         items = rows["items"]
         if model.reads_users:
-            rows["users"] = ops.where(ops.take(self.known_users, users, axis=0), users, UNKNOWN)
+            rows["users"] = ops.where(take(self.known_users, users), users, UNKNOWN)
         rows["intents"] = self.intents_of(items)
         rows["positions"] = ops.maximum(ops.cumsum(ops.cast(items > 0, "int32"), axis=1) - 1, 0)
-        rows["slots"] = (row_numbers(items)[:, 0] + 1) * ops.shape(items)[1] - 1
+        rows["slots"] = (row_numbers(items)[:, 0] + 1) * extent(items, 1) - 1
         fallback, bonus = items[:, -1] == PADDING, self._bonus(known, question)
-        return Encoded(model(rows), seen, fallback, dict(known), bonus, question)
+        return Encoded(model.infer(rows), seen, fallback, dict(known), bonus, question)
 
     def known_history(self, history: Mapping[str, Tensor]) -> Events:
         return known_history(history, self.known_items, self.catalogue.ordered)
@@ -126,11 +120,11 @@ class Scorer:
         return vectors, ops.broadcast_to(self._item_biases(), vectors.shape[:1])
 
     def intents_of(self, items: Tensor) -> Tensor:
-        return ops.cast(ops.take(self.item_intents, items, axis=0), "int32")
+        return ops.cast(take(self.item_intents, items), "int32")
 
     def item_logits(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
         """Return the first pass's r^v for [B, K] items, or for all; −∞ if not recommendable."""
-        offered = self.log_offered if items is None else ops.take(self.log_offered, items, axis=0)
+        offered = self.log_offered if items is None else take(self.log_offered, items)
         # All that is the same for every user is summed first, to spare passes over [B, items].
         logits = self.model.output_items.dot(encoded.query["item"] * self.weights["scale"], items)
         logits += self._item_biases(items) + offered
@@ -143,10 +137,11 @@ class Scorer:
         scaled = encoded.query["intent"] * self.weights["intent_scale"]
         return self.model.intent_logits({**encoded.query, "intent": scaled}, intents)
 
+    @traced_once
     def logits(self, encoded: Encoded, items: Tensor) -> tuple[Tensor, Tensor]:
         """Return finite r^c and r^v for [B, K] items. An item's score is σ(r^c) · σ(r^v)."""
         fallback = encoded.fallback[:, None]
-        log_share = ops.take(self.log_popularity, items, axis=0)
+        log_share = take(self.log_popularity, items)
         popular = log_share - ops.log(ops.maximum(-ops.expm1(log_share), 1e-7))  # σ is the share.
         if self.ranker:
             coarse, fine, description = self.describe(encoded, items)
@@ -160,13 +155,14 @@ class Scorer:
     def describe(self, encoded: Encoded, items: Tensor) -> tuple[Tensor, Tensor, Description]:
         """Return the first pass's r^c and r^v for [B, K] items, and the ranker's input."""
         assert encoded.bonus is not None
-        coarse, bonus = self._coarse_logits(encoded, items), encoded.bonus.of(items)[..., 0]
+        lookup = Lookup(items, self.model.item_count)
+        coarse, bonus = self._coarse_logits(encoded, items), lookup(encoded.bonus)[..., 0]
         fine = self.item_logits(encoded._replace(bonus=None), items) + bonus
         history = Events(encoded.history)
-        description = self.ranker_features(history, encoded.query, items, coarse, bonus)
+        description = self.ranker_features(history, encoded.query, lookup, coarse, bonus)
         if encoded.question and self.cart:
             parts = zip(
-                description, self.cart.features(encoded.question.anchors, items), strict=True
+                description, self.cart.features(encoded.question.anchors, lookup), strict=True
             )
             description = Description(*(ops.concatenate(pair, axis=-1) for pair in parts))
         return coarse, fine, description
@@ -220,8 +216,8 @@ class Scorer:
         if self.catalogue.has_inputs or not self.catalogue.exclude_seen:
             parts.append(latest[:, -_OWN_ITEMS:])
         if self._nearest_titles is not None:
-            nearest = ops.take(self._nearest_titles, latest[:, -_TITLE_SOURCES:], axis=0)
-            parts.append(ops.cast(ops.reshape(nearest, (ops.shape(latest)[0], -1)), "int32"))
+            nearest = take(self._nearest_titles, latest[:, -_TITLE_SOURCES:])
+            parts.append(ops.cast(ops.reshape(nearest, (extent(latest, 0), -1)), "int32"))
         return ops.concatenate(parts, axis=1) if parts else None
 
     def ranked_log_scores(self, encoded: Encoded, items: Tensor) -> Tensor:
@@ -247,14 +243,17 @@ class Scorer:
         return top_k(ops.where(ops.arange(count, dtype="int32") > UNKNOWN, scores, NEVER), k)
 
     def sort_keys(self, encoded: Encoded, items: Tensor | None = None) -> Tensor:
-        """Return the cheapest values that order [B, K] items, or all, as their scores do."""
+        """Return the cheapest values that order [B, K] items, or all, as their scores do.
+
+        For a shortlist, r^v stands in for log σ(r^v), from which it differs only where it is high.
+        """
         keys = self.item_logits(encoded, items)
         if self.model.has_intent_head:
             coarse = ops.log_sigmoid(self.intent_logits(encoded))
+            keys = keys if self.ranker else log_factor(keys)
             if items is None:
-                keys = log_factor(keys) + spread(coarse, self.item_intents)
-            else:
-                keys = log_factor(keys) + pick(coarse, self.intents_of(items))
+                return keys + spread(coarse, self.item_intents)
+            return keys + pick(coarse, self.intents_of(items))
         return keys
 
     def to_log_scores(self, keys: Tensor) -> Tensor:
@@ -268,6 +267,8 @@ class Scorer:
     def _coarse_logits(self, encoded: Encoded, items: Tensor) -> Tensor:
         if not self.model.has_intent_head:
             return ops.full_like(items, NO_INTENT_LOGIT, "float32")
+        if self.model.intent_count <= _FEW_INTENTS:
+            return pick(self.intent_logits(encoded), self.intents_of(items))
         return self.intent_logits(encoded, self.intents_of(items))
 
     def _with_reserved(self, encoded: Encoded, keys: Tensor) -> Tensor:
@@ -297,7 +298,7 @@ class Scorer:
     def _with_fallback_and_seen(self, encoded: Encoded, learned: Tensor) -> Tensor:
         """Let popularity answer where it must, and rule out seen items."""
         rows = ops.nonzero(encoded.fallback)[0][:, None]
-        popular = ops.broadcast_to(self.log_popularity, (ops.shape(rows)[0], learned.shape[1]))
+        popular = ops.broadcast_to(self.log_popularity, (extent(rows, 0), learned.shape[1]))
         scores = ops.scatter_update(learned, rows, popular)
         return exclude(scores, encoded.seen) if self.catalogue.exclude_seen else scores
 

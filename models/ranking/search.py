@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 from keras import ops
 from numpy.typing import NDArray
 
+from models.indexing import extent, pick, take
 from models.layers.table import constant
 from models.placements.rules import RowRules
 from models.ranking.filters import Filters, among
 from models.ranking.scorer import Encoded, Scorer
-from models.ranking.top_k import NEVER, RESERVED, for_rows, largest, pick, ranked, take_rows
+from models.ranking.top_k import NEVER, RESERVED, for_rows, largest, ranked, take_rows
 from models.types import Tensor
 
 # The most numbers of item vectors that one row may gather: from its cells, and for its bonus.
@@ -47,7 +48,7 @@ class FastSearch:
         cell_scores = (
             ops.matmul(ops.cast(encoded.query["item"], "float32"), self.centres) + self.biases
         )
-        members = ops.take(self.members, largest(cell_scores, self.probes)[1], axis=0)
+        members = take(self.members, largest(cell_scores, self.probes)[1])
         items = ops.cast(ops.reshape(members, (-1, self.probes * members.shape[2])), "int32")
         if encoded.bonus is None:
             return items, 0
@@ -59,7 +60,7 @@ class FastSearch:
     def shortlist(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
         """Return the best `depth` candidates that are not ruled out as seen, and their keys."""
         (items, repeats), seen = self.candidates(encoded), encoded.seen
-        enough = ops.minimum(self.depth + repeats + ops.shape(seen)[1], ops.shape(items)[1])
+        enough = ops.minimum(self.depth + repeats + extent(seen, 1), extent(items, 1))
         keys = self.scorer.sort_keys(encoded, items)
         if (reserved := self.scorer.reserved(encoded)) is not None:
             keys = ops.where(among(items, reserved), keys + RESERVED, keys)
@@ -67,7 +68,7 @@ class FastSearch:
         # A stable sort by index puts each item's copies together, and a seen one first.
         items = ops.concatenate([seen, pick(items, columns)], axis=1)
         keys = ops.concatenate([ops.full_like(seen, NEVER, "float32"), keys], axis=1)
-        negated, order = ops.top_k(-items, ops.shape(items)[1])
+        negated, order = ops.top_k(-items, extent(items, 1))
         first = negated != ops.pad(negated, ((0, 0), (1, 0)))[:, :-1]
         keys, columns = ops.top_k(ops.where(first, pick(keys, order), NEVER), self.depth)
         return pick(-negated, columns), keys
@@ -112,7 +113,7 @@ class FastSearch:
             items = pick(items, columns)
 
         def exact(rows: Tensor) -> tuple[Tensor, Tensor]:
-            own_k = ops.take(ops.broadcast_to(k, ops.shape(short)), rows)
+            own_k = take(ops.broadcast_to(k, ops.shape(short)), rows)
             own_rules = rules and rules.of_rows(rows)
             return self.scorer.top(
                 take_rows(encoded, rows), own_k, take_rows(filters, rows), own_rules

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
+from models.indexing import take
 from models.settings import PADDING
 from models.types import Candidates, Rows, Task, Tensor
 
@@ -73,7 +74,7 @@ def without_seen(task: Task, rows: Rows) -> Task:
     holding = ops.sum(ops.where(items == negatives["ids"], bits, 0), axis=2)  # [R, words, K]
     # Then the columns of each query's history.
     last = ops.reshape(rows["slots"] % length, (count, 1, -1))
-    first = last - ops.reshape(ops.take(rows["positions"], rows["slots"]), (count, 1, -1))
+    first = last - ops.reshape(take(ops.ravel(rows["positions"]), rows["slots"]), (count, 1, -1))
     history = _bits_below(last + 1, words) - _bits_below(first, words)  # [R, words, Q]
     shared = (ops.bitwise_and(history[:, w, :, None], holding[:, w, None]) for w in range(words))
     seen = ops.reshape(functools.reduce(ops.bitwise_or, shared) != 0, (-1, holding.shape[2]))
@@ -83,7 +84,7 @@ def without_seen(task: Task, rows: Rows) -> Task:
 def _bits_below(columns: Tensor, words: int) -> Tensor:
     """Return [R, words, Q] words, with the bits of all columns before [R, 1, Q] `columns` set."""
     counts = ops.clip(columns - _WORD * np.arange(words, dtype=np.int32)[:, None], 0, _WORD)
-    return ops.take(np.int32(2 ** np.arange(_WORD + 1) - 1), counts)
+    return take(np.int32(2 ** np.arange(_WORD + 1) - 1), counts)
 
 
 OBJECTIVES = {"binary": binary, "softmax": softmax, "sampled": sampled_softmax}

@@ -5,17 +5,22 @@ makes a table's gradient dense. This one compiles only the network's gradient, o
 tables. It then sums over replicas, and updates.
 """
 
+import itertools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import concrete_function
 
 from models.layers.table import Table, reading_excerpts
 from models.training.excerpts import Excerpt, renumber
 from models.types import Tensor
 
 STEPS_PER_CALL = 16  # Keras and the callbacks take about a millisecond between calls.
+_NUMBERS = itertools.count()
 
 
 def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]]:
@@ -38,7 +43,8 @@ def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]
         """Return the loss, and a gradient for each of `weights`."""
         rows, tasks, ids = renumber(rows, tasks, tables)
         excerpts = [Excerpt(table, ids[table.of]) for table in tables]
-        loss, (of_dense, of_vectors) = differentiate(rows, tasks, [x.vectors for x in excerpts])
+        with _repeatable_names():
+            loss, (of_dense, of_vectors) = differentiate(rows, tasks, [x.vectors for x in excerpts])
         by_table = map(Excerpt.gradients, excerpts, of_vectors)
         return [loss, *of_dense, *(gradient for own in by_table for gradient in own)]
 
@@ -65,6 +71,17 @@ def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]
         return {"loss": total / tf.cast(steps, "float32"), "steps": steps}
 
     return train_function
+
+
+def _repeatable_names() -> AbstractContextManager[Any]:
+    """Number the functions that are traced inside by a count of their own.
+
+    The compilation cache knows a function by its name. TensorFlow's own number counts every tensor
+    that the process has made, so no two nights would share a name.
+    """
+    return mock.patch.object(
+        concrete_function, "_inference_name", lambda name: f"__{name}_{next(_NUMBERS)}"
+    )
 
 
 def _sum_over_replicas(values: list[Any]) -> list[Any]:

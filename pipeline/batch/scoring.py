@@ -1,8 +1,6 @@
 """Many users through the signatures of an export."""
 
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from models.ranking.scorer import UNKNOWN_LOGIT
 from pipeline.batch.writers import SCHEMA
 from pipeline.data.histories import Histories
 from pipeline.data.requests import FIELDS, Requests, Slot, named_users
+from pipeline.threads import THREADS, in_threads
 from preprocessing.arrays import Array
 from preprocessing.dataset import Dataset
 from serving.manifest import read_manifest
@@ -23,7 +22,6 @@ from serving.versions import STORED_USERS
 ROWS_IN_MEMORY = 2**19
 _BATCH_ROWS, _BATCH_EVENTS = 128, 8192  # In one call, so that every thread has work.
 _CANDIDATES = 2**15  # In one call.
-_THREADS = min(8, os.cpu_count() or 1)  # More would only wait for the interpreter's lock.
 
 
 class LoadedExport:
@@ -31,7 +29,7 @@ class LoadedExport:
 
     def __init__(self, version: Path, dataset: Dataset | None, name: str | None = None) -> None:
         self.manifest, self._dataset = read_manifest(version, name), dataset
-        self._batch_rows = min(_BATCH_ROWS, max(1, self.manifest.limits.rows // _THREADS))
+        self._batch_rows = min(_BATCH_ROWS, max(1, self.manifest.limits.rows // THREADS))
         self._stored = None
         if self.manifest.stores_histories:
             self._stored = pq.ParquetFile(version / STORED_USERS).read()
@@ -79,8 +77,7 @@ class LoadedExport:
         """Return `ask(rows)` for all rows, whose histories have these lengths."""
         # Histories of like length share a batch, so that little padding is encoded.
         order = np.argsort(lengths, kind="stable")
-        with ThreadPoolExecutor(_THREADS) as pool:
-            answers = list(pool.map(ask, _batches(order, lengths[order], self._batch_rows)))
+        answers = in_threads(ask, _batches(order, lengths[order], self._batch_rows))
         back = np.argsort(order)
         return {key: np.concatenate([part[key] for part in answers])[back] for key in answers[0]}
 

@@ -1,8 +1,8 @@
 """What a held-out split asks of a recommender. questions.py has the cases of other placements."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from models.events import Events
 from models.settings import Kind
 from pipeline.config import EvaluateSettings
 from pipeline.data.histories import Histories
+from pipeline.threads import in_threads
 from preprocessing.arrays import Array, mix, ranges, runs
 from preprocessing.events import INPUT_ONLY
 
@@ -125,16 +126,21 @@ class Cases:
 
     def repeats(self) -> Array:
         """Return whether each of `targets` was a target earlier in its case's history."""
-        cases, items = self.targets()
+        return self.had(*self.targets())
+
+    def had(self, cases: Array, items: Array) -> Array:
+        """Return whether each item was a target earlier in the history of its case."""
         owners = np.repeat(np.arange(len(self)), self.lengths)
         places = ranges(self.ends - self.lengths, self.lengths)
         had = self.histories.counted(places, self.lengths[owners], only_targets=True)
         earlier = self.histories.events["items"][places] * had
         return np.isin(cases << 32 | items, owners << 32 | earlier)
 
-    def blocks(self, items: int) -> Iterator[Self]:
+    def in_blocks(self, function: Callable[[Self], Sequence[Any]], items: int) -> list[Array]:
+        """Return the arrays of `function`, joined over blocks of cases that score all `items`."""
         size = int(np.clip(BLOCK_SCORES // items, MIN_BLOCK, MAX_BLOCK))
-        return (self[start : start + size] for start in range(0, len(self), size))
+        blocks = (self[start : start + size] for start in range(0, len(self), size))
+        return [np.concatenate(parts) for parts in zip(*in_threads(function, blocks), strict=True)]
 
 
 def choose_cases(histories: Histories, split: str, limit: CaseLimit, cold: bool = False) -> Cases:

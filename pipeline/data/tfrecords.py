@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from pipeline.runtime import untuned
 from preprocessing.arrays import Array
 from preprocessing.errors import InputError
 
@@ -18,7 +19,7 @@ def read_records(
     dtypes = dict.fromkeys([*scalars, "lengths"], np.int64) | dict(lists)
     parts: dict[str, list[Array]] = {name: [np.zeros(0, dtype)] for name, dtype in dtypes.items()}
     try:
-        for records in tf.data.TFRecordDataset(files).batch(16_384).prefetch(1):
+        for records in untuned(tf.data.TFRecordDataset(files).batch(16_384).prefetch(1)):
             parsed = tf.io.parse_example(records, features)
             parsed["lengths"] = parsed[next(iter(lists))].row_lengths()
             for name, dtype in dtypes.items():

@@ -8,9 +8,14 @@ from models.events import Events
 from models.settings import PADDING
 from preprocessing.arrays import Array
 
+_NO_CHANGE = np.float32(1e-37)  # Stands for 0, which a sparse sum would drop.
+
 
 class SparseRanker:
-    """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores."""
+    """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores.
+
+    B · items must be under 2³².
+    """
 
     def __init__(self, baseline: Baseline, catalogue: Catalogue) -> None:
         self._personal = baseline.added
@@ -23,41 +28,33 @@ class SparseRanker:
     def __call__(
         self, events: Events, left_out: Array, cases: Array, targets: Array, k: int
     ) -> tuple[Array, Array]:
-        """Return the ranks of the targets, and [B, k] best items, without [B, n] `left_out` ones.
+        """Return the targets' ranks, and [B, k] best items, without [B, n] `left_out` ones."""
+        size, out = len(self._common), left_out != PADDING
+        # The best items are among those that the history raised and those best for everyone.
+        leaders = self._best_first[: (k + out.sum(axis=1).max()) * (k > 0)]
+        listed = np.hstack([left_out, np.broadcast_to(leaders, (len(out), len(leaders)))])
+        changes = np.repeat(np.float32([-np.inf, _NO_CHANGE]), [out.shape[1], len(leaders)])
+        moved = self._personal(events) + bag(listed, size, changes)
+        moved.data[moved.data == _NO_CHANGE] = 0
+        rows, starts = np.repeat(np.arange(len(out)), np.diff(moved.indptr)), moved.indptr
+        before = self._common[moved.indices]
+        after = np.sort(_keys(rows, before + moved.data) * size + moved.indices.astype(np.uint64))
 
-        `cases` is in ascending order.
-        """
-        history, size = events["items"], len(self._common)
-        personal, seen = self._personal(events), bag(left_out, size)
-        scores, worst = self._common.copy(), np.empty(len(targets))
-        top, firsts = (
-            np.zeros((len(history), k), np.int32),
-            cases.searchsorted(range(len(history) + 1)),
-        )
-        for row in range(len(history)):
-            cells = slice(*personal.indptr[row : row + 2])
-            lifted, out = personal.indices[cells], seen.indices[slice(*seen.indptr[row : row + 2])]
-            # `scores` is changed in place for this row, and restored below.
-            scores[out] = -np.inf
-            kept = scores[lifted] > -np.inf
-            moved = np.concatenate([out, lifted[kept]])
-            before = self._common[moved]
-            scores[lifted] += personal.data[cells]
-            after = scores[moved]
-            for place in range(firsts[row], firsts[row + 1]):
-                own = scores[targets[place]]
-                change = np.count_nonzero(after >= own) - np.count_nonzero(before >= own)
-                ahead = size - self._ascending.searchsorted(own) + change
-                worst[place] = ahead if own > -np.inf else np.inf
-            if k:
-                best = self._best(scores, moved, after, k + len(out))[:k]
-                top[row, : len(best)] = np.where(scores[best] > -np.inf, best, PADDING)
-            scores[moved] = before
-        return worst, top
+        # A target's rank for everyone changes by the moved items that pass it, either way.
+        own = self._common[targets] + moved[cases, targets]
+        last = _keys(cases, own)
+        passing = after.searchsorted((last + 1) * size)
+        passing -= np.sort(_keys(rows, before)).searchsorted(last, side="right")
+        ranks = np.where(own > -np.inf, size - self._ascending.searchsorted(own) + passing, np.inf)
 
-    def _best(self, scores: Array, moved: Array, values: Array, count: int) -> Array:
-        """The best items are among those that the history raised and those best for everyone."""
-        if len(moved) > count:
-            moved = moved[values >= np.partition(values, -count)[-count]]
-        items = np.union1d(moved, self._best_first[:count])
-        return items[np.argsort(-scores[items], kind="stable")]
+        places = starts[:-1, None] + np.arange(k)
+        keys, items = np.divmod(np.append(after, np.uint64(0))[places.clip(max=len(after))], size)
+        qualifies = keys != _keys(np.arange(len(out))[:, None], np.float32([-np.inf]))
+        return ranks, np.int32(items * (qualifies & (places < starts[1:, None])))
+
+
+def _keys(rows: Array, scores: Array) -> Array:
+    """Return integers that sort by row, and within it from the highest float32 score down."""
+    bits = (np.float32(0) - scores).view(np.int32)
+    ascending = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
+    return rows.astype(np.uint64) << 32 | ascending

@@ -11,7 +11,7 @@ from pipeline.config import EvaluateSettings
 from pipeline.data.cases import CaseLimit, Cases, choose_cases
 from pipeline.data.period import Period
 from pipeline.evaluation.placements import Rankings, measure, rank_placements
-from pipeline.evaluation.rankers import baseline_rankers, model_ranker
+from pipeline.evaluation.rankers import baseline_rankers, model_ranker, rank_with_all
 from pipeline.evaluation.records import METRIC, Metrics
 from pipeline.evaluation.significance import compare_slices
 from preprocessing.dataset import SPLITS
@@ -42,14 +42,14 @@ def evaluate_model(
     with terminal.progress("Evaluating") as update:
         for number, split in enumerate(("validation", "test")):
             cases = choose_cases(period.histories, split, limit)
-            targets, rankings = cases.targets()[1], {}
+            targets = cases.targets()[1]
             protocol[split] = count_users(cases, split) | {
                 "targets": len(targets),
                 "targets_never_trained": int(np.sum(period.counts[targets] == 0)),
             }
-            for done, (name, ranker) in enumerate(rankers.items() if len(cases) else ()):
-                update(number * len(rankers) + done, 3 * len(rankers), f"{name} on {split}")
-                rankings[name] = ranking = ranker(cases, cutoffs[-1])
+            update(number, 3, f"the {split} events")
+            rankings = rank_with_all(rankers, cases, cutoffs[-1]) if len(cases) else {}
+            for name, ranking in rankings.items():
                 results[split][name] = ranking.means(cutoffs) | ranking.coverage(cutoffs, coverable)
             ranks = {name: ranking.ranks for name, ranking in rankings.items()}
             results["slices"][split] = compare_slices(cases, period, ranks) if ranks else {}

@@ -1,9 +1,8 @@
 """The model, the baselines and an export, behind one way of ranking the whole catalogue."""
 
 import functools
-import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -25,6 +24,7 @@ from pipeline.data.period import Period
 from pipeline.data.requests import Slot
 from pipeline.evaluation.baseline_ranker import SparseRanker
 from pipeline.evaluation.metrics import per_user, rank_targets
+from pipeline.threads import in_threads
 from preprocessing.arrays import Array
 
 
@@ -60,36 +60,51 @@ class Ranker(Protocol):
         """Rank the cases' targets, and keep the top `k` items of each case."""
 
 
+def rank_with_all(rankers: Mapping[str, Ranker], cases: Cases, k: int) -> dict[str, Ranking]:
+    """Return each one's ranking. The baselines, which run Python, work beside the model."""
+    rankings = in_threads(lambda ranker: ranker(cases, k), rankers.values(), threads=2)
+    return dict(zip(rankers, rankings, strict=True))
+
+
 def traced(function: Callable[[Asked], Any]) -> Callable[..., Any]:
-    """Turn a function of requests into one of cases and a k, which is traced once."""
+    """Turn a function of requests into one of cases and a k, traced once for all threads."""
 
     @functools.cache
     def graph(*fields: tuple[str, np.dtype[Any]]) -> Any:
         row, rows = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, None], tf.int32)
         history = {name: tf.TensorSpec([None, None], dtype) for name, dtype in fields}
-        return tf.function(function, [Asked(row, row, history, rows, rows, row)], autograph=False)
+        signature = Asked(row, row, history, rows, rows, row)
+        return tf.function(function, [signature], autograph=False).get_concrete_function()
+
+    tracing = threading.Lock()
 
     def call(cases: Cases, k: int = 0) -> Any:
         history, none = dict(cases.history()), np.zeros((len(cases), 0), np.int32)
         kinds, ks = (np.full(len(cases), x, np.int32) for x in (KINDS.index(cases.kind), k))
         anchors = none if cases.anchors is None else cases.anchors
         asked = Asked(kinds, cases.users, history, anchors, none, ks)
-        return graph(*((name, x.dtype) for name, x in history.items()))(asked)
+        with tracing:
+            concrete = graph(*((name, x.dtype) for name, x in history.items()))
+        return concrete(tf.nest.map_structure(tf.constant, asked))
 
     return call
 
 
 def model_ranker(scorer: Scorer) -> Ranker:
     items = scorer.model.item_count
-    score = traced(lambda asked: scorer.served_order(scorer.encode(asked.users, asked.history)))
+
+    @traced
+    def score(asked: Asked) -> tuple[tf.Tensor, tf.Tensor]:
+        scores = scorer.served_order(scorer.encode(asked.users, asked.history))
+        k, none = asked.k[0], asked.exclude
+        return scores, tf.cond(k > 0, lambda: top_k(scores, k)[0], lambda: none)
 
     def rank(cases: Cases, k: int = 0) -> Ranking:
-        ranks, top = [], []
-        for block in cases.blocks(items):
-            scores = score(block)
-            ranks.append(rank_targets(np.asarray(memoryview(scores)), *block.targets()))
-            top.append(top_k(scores, min(k, items))[0] if k else np.zeros((len(block), 0), int))
-        return Ranking(cases, np.concatenate(ranks), np.concatenate(top))
+        def rank_block(block: Cases) -> tuple[Array, Array]:
+            scores, top = score(block, min(k, items))
+            return rank_targets(np.asarray(memoryview(scores)), *block.targets()), np.asarray(top)
+
+        return Ranking(cases, *cases.in_blocks(rank_block, items))
 
     return rank
 
@@ -99,8 +114,8 @@ def placement_ranker(placements: Placements) -> Ranker:
     answer, items = traced(lambda asked: placements(asked).items), placements.item_count
 
     def rank(cases: Cases, k: int = 0) -> Ranking:
-        lists = [answer(block, min(k, items)) for block in cases.blocks(items)]
-        return Ranking.of_lists(cases, np.concatenate(lists))
+        [lists] = cases.in_blocks(lambda block: [answer(block, min(k, items))], items)
+        return Ranking.of_lists(cases, lists)
 
     return rank
 
@@ -121,9 +136,7 @@ def baseline_rankers(
                 events = Events(items=block.anchors)
             return ranker(events, left_out, *block.targets(), k)
 
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            parts = pool.map(rank_block, cases.blocks(period.sizes.items))
-            return Ranking(cases, *map(np.concatenate, zip(*parts, strict=True)))
+        return Ranking(cases, *cases.in_blocks(rank_block, period.sizes.items))
 
     return {
         name: functools.partial(rank, own) for name, own in (chosen or baselines(period)).items()

@@ -11,7 +11,7 @@ from pipeline.evaluation.records import METRIC, Comparison, Estimate
 from preprocessing.arrays import Array
 
 RESAMPLES = 2000  # Fifty then lie beyond each end of an interval.
-BINS = 256  # The spread within one is too small to change an interval.
+BINS = 64  # The spread within one is too small to change an interval.
 HEAD_SHARE = 0.2  # Of the trained items, as is usual in studies of the long tail.
 MAX_TYPES = 10  # The commonest types of target, which get a slice each.
 

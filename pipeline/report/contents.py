@@ -6,13 +6,12 @@ import numpy as np
 
 from models.ranking.scorer import Scorer
 from models.settings import PADDING
-from pipeline.data.cases import Cases, latest_users
+from pipeline.data.cases import latest_users
 from pipeline.data.period import Period
 from pipeline.evaluation.rankers import Ranking
 from pipeline.report.outcomes import LIST_LENGTH
 from preprocessing.arrays import Array
 from preprocessing.dataset import Dataset
-from preprocessing.events import TARGET
 
 COMMONEST_SHOWN, LEADERS_SHOWN = 10, 5
 LATEST_USERS, _BLOCK = 200, 50  # Their lists stand in for a test's, where those are fewer.
@@ -39,7 +38,7 @@ def describe_lists(tested: Ranking, period: Period, shown: Ranking | None = None
     return {
         "lists": len(lists),
         "distinct": len(np.unique(lists[filled])),
-        "repeats": float(_had(cases, lists, period.sizes.items)[filled].sum() / places),
+        "repeats": float(cases.had(np.nonzero(filled)[0], lists[filled]).sum() / places),
         "new": float(np.sum(period.counts[lists[filled]] == 0) / places),
         "target_repeats": float(tested.cases.repeats().mean()),
         "target_new": float(np.mean(period.counts[tested.cases.targets()[1]] == 0)),
@@ -74,14 +73,3 @@ def name_items(dataset: Dataset, items: Array) -> list[dict[str, Any]]:
 
 def _largest(shares: Array, count: int) -> Array:
     return np.argsort(-shares, stable=True)[: min(count, int(np.count_nonzero(shares)))]
-
-
-def _had(cases: Cases, lists: Array, item_count: int) -> Array:
-    """Return which of [cases, k] items were a target earlier in their case's history."""
-    parts, start = [], 0
-    for block in cases.blocks(item_count):
-        history = block.history(["items", "signals"])
-        own = history["items"] * (history["signals"] == TARGET)
-        parts.append((lists[start : start + len(block), :, None] == own[:, None]).any(axis=2))
-        start += len(block)
-    return np.concatenate(parts)

@@ -13,7 +13,7 @@ from models.layers.event_encoder import EVENT_FIELDS
 from models.recommender import Recommender
 from pipeline.config import TrainSettings
 from pipeline.data.period import Period
-from pipeline.training import devices
+from pipeline.runtime import untuned
 from pipeline.training.negatives import Everything, Sampled, Unseen
 from pipeline.training.packing import Layout, PackedRows, SlidingWindows
 from pipeline.training.windows import Focus, Windows
@@ -77,7 +77,7 @@ class Batches:
             lambda values: tf.TensorSpec((None, *values.shape[1:]), values.dtype), next(chunks())
         )
         chunked = tf.data.Dataset.from_generator(chunks, output_signature=signature)
-        return devices.untuned(chunked.prefetch(2).unbatch())
+        return untuned(chunked.prefetch(2).unbatch())
 
     def chunks(self, first_step: int = 0, replicas: int = 1) -> Iterator[Any]:
         """Yield (rows, tasks) without end, with [steps, replicas] in front of every shape."""

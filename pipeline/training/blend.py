@@ -110,12 +110,12 @@ def shortlist(scorer: Scorer, features: Features, cases: Cases, new: Array) -> S
         columns = item_logits[..., None], features(Events(encoded.history), items)
         return [items, intent_logits, tf.concat(columns, axis=2)]
 
-    parts = []
-    for block in cases.blocks(model.item_count):
+    def with_a_hit(block: Cases) -> list[Array]:
         items, intent_logits, columns = map(np.asarray, describe(block))
         hits = hits_among(items, block)
-        parts.append([x[hits.any(axis=1)] for x in (intent_logits, columns, items > 0, hits)])
-    return Shortlists(*map(np.concatenate, zip(*parts, strict=True)))
+        return [x[hits.any(axis=1)] for x in (intent_logits, columns, items > 0, hits)]
+
+    return Shortlists(*cases.in_blocks(with_a_hit, model.item_count))
 
 
 def hits_among(items: Array, cases: Cases) -> Array:

@@ -3,6 +3,7 @@
 import functools
 import glob
 import importlib.metadata
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import terminal
-from pipeline.runtime import load_tensorflow, silenced
+from pipeline.runtime import load_tensorflow, silenced, untuned
 from preprocessing.errors import InputError
 
 
@@ -55,21 +56,21 @@ def strategy() -> Any:
     return tf.distribute.MirroredStrategy([device.name for device in devices])
 
 
-def untuned(dataset: Any) -> Any:
-    """Return it without autotuning, whose thread keeps a closing iterator waiting for a minute."""
-    import tensorflow as tf
-
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.with_options(options)
-
-
 def _untune_device_iterators() -> None:
     """A strategy gives each device an iterator, which no option of the dataset reaches."""
     from tensorflow.python.data.ops import multi_device_iterator_ops as iterators
 
     create = iterators._create_device_dataset
     iterators._create_device_dataset = lambda *arguments: untuned(create(*arguments))
+
+
+def gpu_count() -> int:
+    """Return how many GPUs will train, on all machines, without starting TensorFlow."""
+    count = len(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so"))
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        named = itertools.takewhile(lambda name: name.strip()[:1] not in "-", visible.split(","))
+        count = min(count, len([*named]))
+    return count * role()[0] if count and _has_gpu_extra() else 0
 
 
 def precision(setting: str) -> str:

@@ -77,6 +77,9 @@ class Unseen(Everything):
         super().__init__(counts)
         self.count, self._stride = count, np.int64(len(counts))
         self._seen = np.unique(users * self._stride + ids)
+        # Most draws are unseen, and a flag at a hash of the pair shows that without a search.
+        self._may_be_seen = np.zeros(min(16 * len(self._seen) + 1, 2**27 - 1), bool)
+        self._may_be_seen[self._seen % len(self._may_be_seen)] = True
 
     def draw(self, random: np.random.Generator, users: Array) -> Array:
         """A user may have seen nearly everything: what stays undrawn is padding."""
@@ -85,6 +88,7 @@ class Unseen(Everything):
         for _ in range(_REDRAWS):
             ids = self.ids[random.integers(len(self.ids), size=len(open_))]
             keys = owners[open_] * self._stride + ids
-            seen = self._seen[np.searchsorted(self._seen[:-1], keys)] == keys
+            seen = self._may_be_seen[keys % len(self._may_be_seen)]
+            seen[seen] = self._seen[np.searchsorted(self._seen[:-1], keys[seen])] == keys[seen]
             drawn[open_[~seen]], open_ = ids[~seen], open_[seen]
         return drawn.reshape(*users.shape, self.count)

@@ -96,14 +96,16 @@ class Describer:
         self._describe = traced(self._shortlist)
 
     def __call__(self, cases: Cases) -> Examples:
-        parts, case_counts = [], np.bincount(cases.users)
-        for block in cases.blocks(self._scorer.model.item_count):
+        case_counts = np.bincount(cases.users)
+
+        def with_a_hit(block: Cases) -> list[Array]:
             items, *described = map(np.asarray, self._describe(block))
             hits = hits_among(items, block)
             targets = hits / (block.counts * case_counts[block.users])[:, None]
             found = hits.any(axis=1)
-            parts.append([x[found] for x in (*described, targets.astype(np.float32), block.users)])
-        return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+            return [x[found] for x in (*described, targets.astype(np.float32), block.users)]
+
+        return Examples(*cases.in_blocks(with_a_hit, self._scorer.model.item_count))
 
     def _shortlist(self, asked: Asked) -> list[tf.Tensor]:
         scorer, offered = self._scorer, self._offered

@@ -116,7 +116,7 @@ class Training:
         self.exclude_seen = self.period.excludes_seen(config.train.exclude_seen)
         self.carried = self.warm.carry(self.model, self.period) if self.warm else None
         # In float32 and on one device, for validation and for saving.
-        self.copy = self.model.from_config(self.model.get_config())
+        self.copy = self.model.from_config(self.model.get_config()).fold()
         limit = CaseLimit.for_training(self.period.sizes.items)
         self.cases = choose_cases(self.period.histories, "validation", limit)
         variables = [*self.model.weights, *self.model.optimizer.variables]
@@ -232,5 +232,5 @@ class Training:
         # Training on one target costs about as much as 3,000 scores, or encoding 3 items.
         encoded = cases.lengths.clip(max=self.model.settings.max_length).sum()
         cost = len(cases) * items / 3000 + encoded / 3
-        every = min(math.ceil(10 * cost / batches.targets_per_epoch), self.settings.epochs // 10)
+        every = min(math.ceil(10 * cost / batches.targets_per_epoch), self.settings.epochs // 5)
         return Validation(ndcg, max(every, 1), self.settings.patience)

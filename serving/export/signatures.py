@@ -11,6 +11,7 @@ from models.placements.placements import PLAIN, Asked, Placements
 from models.ranking.filters import Filters
 from models.ranking.scorer import SHORTLIST, Encoded, Scorer
 from models.ranking.search import FastSearch
+from models.ranking.sparse import table_width
 from models.settings import PADDING, UNKNOWN, Placement
 from models.types import Tensor
 from serving.export import blocks
@@ -72,8 +73,7 @@ class Signatures:
         self.vocabularies = [self._users, self._items, self._intents, self._events.types]
         self.vocabularies += [self._names, *([self._stored.users] if self._stored else [])]
         self._similar = SimilarItems(model, catalogue)
-        # Traced once for all the signatures but `placement`.
-        self._encode = tf.function(scorer.encode, autograph=False)
+        self._numbers_to_look_up = table_width(model.item_count) + model.intent_count
         # Any row of the fast search may need exact search too, once its candidates are scored.
         self._numbers_to_rank = max(
             blocks.numbers_to_rank(model.item_count + model.intent_count), 2 * gathered
@@ -94,13 +94,12 @@ class Signatures:
         numbers = blocks.numbers_per_candidate(self._scorer, length)
 
         def logits(users: Tensor, history: Tensor, items: Tensor) -> Sequence[Tensor]:
-            of_items = partial(self._scorer.logits, self._encode(users, {"items": history}))
+            of_items = partial(self._scorer.logits, self._scorer.encode(users, {"items": history}))
             return blocks.in_column_blocks(of_items, items, dtypes, numbers)
 
         inputs = [self._users.indices(user), *map(self._items.indices, (history, candidates))]
-        coarse, fine = blocks.in_blocks(
-            logits, inputs, dtypes, blocks.numbers_to_encode(model, length)
-        )
+        per_row = blocks.numbers_to_encode(model, length) + self._numbers_to_look_up
+        coarse, fine = blocks.in_blocks(logits, inputs, dtypes, per_row)
         scores = tf.exp(tf.math.log_sigmoid(coarse) + tf.math.log_sigmoid(fine))
         return {"scores": scores, "intent_logits": coarse, "item_logits": fine}
 
@@ -226,7 +225,7 @@ class Signatures:
         """Return `rank(encoded, *others)`, which may score every item, in blocks of rows."""
 
         def encode_and_rank(users: Tensor, items: Tensor, *others: Tensor) -> Sequence[Tensor]:
-            return rank(self._encode(users, {"items": items}), *others)
+            return rank(self._scorer.encode(users, {"items": items}), *others)
 
         listed = sum(tf.shape(x)[1] for x in others if x.shape.rank == 2)
         numbers = self._numbers_per_row(tf.shape(history)[1], listed, width)

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from models.catalogue import Catalogue
+from models.indexing import pick
 from models.layers.table import constant
-from models.ranking.top_k import pick
 from models.recommender import Recommender
 from models.settings import PADDING
 from models.tfrs import tfrs

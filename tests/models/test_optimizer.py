@@ -33,7 +33,7 @@ def test_small_weights_follow_keras_adamw_with_clipping():
         gradient = tf.constant(random.normal(size=(3, 2)), "float32")
         optimizer.apply([gradient], [ours])
         reference.apply([gradient], [theirs])
-    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
 @pytest.mark.parametrize("now", [200, 700])

@@ -5,7 +5,7 @@ import tomli_w
 
 from pipeline import stages
 from pipeline.config import build_config, flatten, read_values
-from pipeline.defaults import resolve
+from pipeline.defaults import TrainingSize, resolve
 from pipeline.runs.folder import RunFolder
 from preprocessing.errors import InputError
 from tests.logs import markov, prepared, write_log
@@ -49,6 +49,37 @@ def test_bad_settings_name_the_key_and_the_fix(dataset, values, message):
 def test_the_resolved_file_resolves_to_itself(dataset, given):
     config = resolve(given, dataset)
     assert resolve(flatten(tomllib.loads(tomli_w.dumps(config.section()))), dataset) == config
+
+
+@pytest.mark.parametrize(
+    ("gpus", "events", "batch_size"),
+    [
+        (0, 10**7, 1600),
+        (1, 5000, 128),
+        (1, 120_000, 10_000),
+        (1, 10**7, 12_800),
+        (4, 10**7, 51_200),
+    ],
+)
+def test_the_batch_grows_with_the_gpus(dataset, monkeypatch, gpus, events, batch_size):
+    monkeypatch.setattr(TrainingSize, "of", lambda _: TrainingSize(events, events // 8, 9000, 0))
+    monkeypatch.setattr("pipeline.training.devices.gpu_count", lambda: gpus)
+    assert resolve({}, dataset).train.batch_size == batch_size
+
+
+def test_the_rate_the_epochs_and_the_decay_follow_the_batch(dataset, monkeypatch):
+    monkeypatch.setattr(TrainingSize, "of", lambda _: TrainingSize(150_000, 20_000, 12_000, 0))
+    small, large, huge = (
+        resolve({"train.batch_size": n * 1600}, dataset).train for n in (1, 8, 64)
+    )
+    assert (small.epochs, small.learning_rate, small.negatives) == (15, 0.004, 512)
+    assert (large.epochs, large.learning_rate, large.negatives) == (30, 0.016, 2048)
+    assert (huge.epochs, huge.learning_rate, huge.negatives) == (60, 0.016, 2048)
+    decays = [
+        x.learning_rate * x.weight_decay * x.epochs / x.batch_size for x in (large, huge, small)
+    ]
+    assert decays == pytest.approx([decays[0]] * 3)
+    assert resolve({"train.batch_size": 12_800, "train.epochs": 7}, dataset).train.epochs == 7
 
 
 def test_casers_paper_preset_is_the_published_one(dataset):

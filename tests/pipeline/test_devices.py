@@ -84,3 +84,16 @@ def test_cusolver_is_loaded_from_where_pip_puts_it(tmp_path):
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}
     )
     assert bytes(library) in maps
+
+
+@pytest.mark.parametrize(
+    ("visible", "count"), [(None, 3), ("0,2", 2), ("GPU-8f,-1,1", 1), ("-1", 0), ("", 0)]
+)
+def test_gpus_are_counted_without_tensorflow(idle_gpu, monkeypatch, visible, count):
+    monkeypatch.setattr("glob.glob", lambda _: ["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"])
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert devices.gpu_count() == count
+    cluster = {"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(cluster))
+    assert devices.gpu_count() == 2 * count

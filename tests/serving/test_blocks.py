@@ -46,7 +46,7 @@ def test_no_tensor_grows_with_the_request(signatures, monkeypatch, name, rows, w
 
         return call
 
-    for module, function in ((tf, "matmul"), (tf, "gather"), (tf.linalg, "matmul")):
+    for module, function in ((tf, "matmul"), (tf.raw_ops, "GatherV2"), (tf.linalg, "matmul")):
         monkeypatch.setattr(module, function, noting_sizes(getattr(module, function)))
     one, nothing = tf.fill([rows], "2"), tf.fill([rows, 0], "")
     inputs = {"user": one, "item": one, "history": one[:, None], "k": tf.fill([rows], 50)}
