@@ -16,6 +16,7 @@ from models.ranking.scorer import SHORTLIST, Scorer
 from models.settings import RankerWeights
 from pipeline.data.cases import Cases
 from pipeline.evaluation.rankers import traced
+from pipeline.runtime import untuned
 from pipeline.training.blend import TYPICAL_BEST_LOGIT, hits_among
 from preprocessing.arrays import Array
 
@@ -192,8 +193,10 @@ def _train(
     size = min(BATCH_CASES, len(order))
     steps = len(order) // size
     rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE / (5 if start else 1), steps)
-    model.compile(optimizer=keras.optimizers.AdamW(rate, WEIGHT_DECAY), jit_compile=True)
-    model.fit(order[: steps * size], batch_size=size, shuffle=False, verbose=0)
+    # Compiling would take longer than it saves in so few steps.
+    model.compile(optimizer=keras.optimizers.AdamW(rate, WEIGHT_DECAY), jit_compile=False)
+    batches = tf.data.Dataset.from_tensor_slices(order[: steps * size].reshape(steps, size))
+    model.fit(untuned(batches), shuffle=False, verbose=0)
     return model.stored(1.0 if start else len(rows) / (len(rows) + HALF_TRUST_CASES))
 
 
