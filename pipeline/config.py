@@ -36,7 +36,7 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto"
     seed: int = Field(0, ge=0, lt=2**32)
     refit: bool = True
-    warm_epochs_share: float = Field(0.1, gt=0, le=1)
+    warm_epochs_share: float = Field(0.15, gt=0, le=1)
     warm_replay_share: float = Field(0.2, gt=0, le=1)
     warm_rate_share: float = Field(0.25, gt=0, le=1)
 

@@ -63,6 +63,8 @@ spec:
               env:
                 - name: HOME # Keras writes a file there.
                   value: /tmp
+                - name: XDG_CACHE_HOME # Keeps the compiled training step for the next night.
+                  value: /runs/.cache
               terminationMessagePolicy: FallbackToLogsOnError
               resources:
                 requests:

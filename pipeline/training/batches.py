@@ -156,7 +156,7 @@ class Batches:
 
     def _read(self, shard: int) -> tuple[Windows, PackedRows | SlidingWindows]:
         windows = Windows.read(
-            self._files[shard], self._period, self._model.event_fields, self._focus
+            self._files[shard], self._period, self._model.event_fields, self._focus, self._length
         )
         packer = PackedRows if self._model.packs_rows else SlidingWindows
         return windows, packer(windows, self._length)

@@ -11,7 +11,7 @@ from models.events import Events
 from models.layers.event_encoder import gap_buckets
 from pipeline.data.period import Period
 from pipeline.data.tfrecords import read_records
-from preprocessing.arrays import Array, changes, offsets, ranges
+from preprocessing.arrays import Array, changes, offsets, ranges, runs
 
 _IDS = ("items", "intents", "targets", "target_intents")
 
@@ -52,11 +52,17 @@ class Windows:
         period: Period,
         fields: Sequence[str] = (),
         focus: Focus | None = None,
+        row_length: int = 0,
     ) -> Self:
-        """A record holds only ids. Its user and offset find the other `fields` in the histories."""
+        """A record holds only ids. Its user and offset find the other `fields` in the histories.
+
+        Without a `focus`, the windows of a history that fits in `row_length` become one.
+        """
         records = read_records(
             files, ["user", "offset"], dict.fromkeys([*_IDS, "contexts"], np.int32)
         )
+        if len(files) > 1 and not focus:
+            records = _joined(records, row_length)
         lengths, contexts, histories = records["lengths"], records["contexts"], period.histories
         users = np.repeat(records["user"].astype(np.int32), lengths)
         user_starts = histories.bounds[:, 0]
@@ -109,6 +115,33 @@ class Windows:
             (pairs >= 0)[..., None] & (indices < self.ends[pairs, None]), indices, -1
         )
         return np.where(self.is_target[indices], indices, -1)
+
+
+def _joined(records: dict[str, Array], most: int) -> dict[str, Array]:
+    """Join the overlapping records of each user whose records end within `most` events.
+
+    Every split has its own window, which repeats the earlier events as context. So a short history
+    would be encoded once for each split.
+    """
+    order = np.lexsort((records["lengths"], records["offset"], records["user"]))
+    users, starts, lengths = (records[name][order] for name in ("user", "offset", "lengths"))
+    ends, (firsts, counts) = starts + lengths, runs(users)
+    is_long = np.repeat(np.maximum.reduceat(ends, firsts), counts) > most
+    opens = changes(users) | is_long | (starts > np.roll(ends, 1))
+    windows, new_starts = np.cumsum(opens) - 1, starts[opens]
+    new_lengths = np.maximum.reduceat(ends, np.flatnonzero(opens)) - new_starts
+    shifts = starts - new_starts[windows]
+    sources = ranges(offsets(records["lengths"])[order], lengths)
+    places = ranges(offsets(new_lengths)[windows] + shifts, lengths)
+    joined = {"user": users[opens], "offset": new_starts, "lengths": new_lengths}
+    for name in _IDS:
+        joined[name] = np.zeros(new_lengths.sum(), np.int32)
+        joined[name][places] = records[name][sources]
+    contexts, joined["contexts"] = records["contexts"][sources], np.full_like(joined["items"], -1)
+    joined["contexts"][places[contexts >= 0]] = (contexts + np.repeat(shifts, lengths))[
+        contexts >= 0
+    ]
+    return joined
 
 
 def _with_padding(values: Array) -> Array:

@@ -90,6 +90,14 @@ def test_an_epoch_trains_every_pair_once_on_its_latest_items(dataset, length, th
         assert history == expected[user, target][-len(history) :]
 
 
+def test_the_refit_encodes_a_short_history_once(tmp_path):
+    dataset = prepared(tmp_path, markov(users=20, length=9))
+    period, batches = make(dataset, "test", name="sasrec", max_length=9)
+    assert Counter(examples(batches)) == Counter(whole_history_examples(period, 1))
+    epoch = steps(batches, batches.steps_per_epoch)
+    assert sum(np.count_nonzero(rows["items"]) for rows, _ in epoch) == 20 * 8
+
+
 def test_a_batch_depends_only_on_the_seed_and_the_step(dataset):
     batches = make(dataset, max_length=6)[1]
     start = batches.steps_per_epoch + 35
