@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from models.content.spreading import spreading
+from models.spreading import spreading
 from pipeline.runtime import load_tensorflow
 from preprocessing.dataset import Dataset
 from preprocessing.execution.runner import cluster_map

@@ -1,13 +1,14 @@
 """Recommenders that only count. A model that cannot beat them is not worth serving."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from models.events import Events
-from models.ranking.cooccurrence import DECAY, REACH, Cooccurrence, strongest
+from models.ranking.cooccurrence import DECAY, REACH, Cooccurrence, strongest_near
 from models.ranking.neighbours import group_leaders
 from models.ranking.statistics import Statistics
 from models.types import Array
@@ -77,14 +78,7 @@ def placement_baselines(statistics: Statistics) -> dict[str, Baseline]:
 def _strongest_pairs(together: Cooccurrence) -> sparse.csr_array:
     """Return [items, items] closeness, without the weakest pairs of a long log."""
     limits = np.maximum(MAX_PAIRS * together.counts / together.counts.sum(), MIN_PAIRS_PER_ITEM)
-    parts = []
-    for pairs in together.blocks():
-        near = pairs.near
-        if (np.diff(near.indptr) > limits[pairs.items]).any():
-            rows, _, columns, values = strongest(near, limits[pairs.items])
-            near = sparse.csr_array((values, (rows, columns)), near.shape)
-        parts.append(near)
-    return sparse.vstack(parts, format="csr")
+    return sparse.vstack(list(together.blocks(partial(strongest_near, limits))), format="csr")
 
 
 def bag(items: Array, size: int, weights: Array | float = 1.0) -> sparse.csr_array:

@@ -12,6 +12,7 @@ from typing import Any
 
 import tomli_w
 
+from models.spreading import spreading
 from pipeline import terminal
 from pipeline.config import build_config, flatten
 from pipeline.defaults import resolve
@@ -28,6 +29,7 @@ from pipeline.runs.preparing import prepare_folder
 from pipeline.runtime import load_tensorflow
 from pipeline.training import devices
 from preprocessing.errors import InputError
+from preprocessing.execution.runner import cluster_map
 from preprocessing.logs.sources import Inputs
 from serving.manifest import read_manifest
 from serving.publishing import find_version
@@ -59,7 +61,7 @@ def run(
         return train(out)
     given = flatten(settings or {})
     build_config(given)
-    with open_folder(out) as folder:
+    with open_folder(out) as folder, spreading(cluster_map(beam_options, terminal.say)):
         results = folder.model, folder.logs, folder.metrics, folder.report, folder.verdict
         folder.check_ours(*results, folder.export)
         night = None if publish is None else Night(folder, open_destination(publish, folder))

@@ -1,15 +1,15 @@
 """Work on several cores. TensorFlow and NumPy let go of the interpreter's lock in their loops."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from models.spreading import CORES
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-THREADS = min(8, _CORES)  # More would only wait for the interpreter's lock.
+THREADS = min(8, CORES)  # More would only wait for the interpreter's lock.
 
 
 def in_threads(

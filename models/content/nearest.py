@@ -14,9 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from models.content.cosines import Cosines, Vectors
-from models.content.spreading import spread
 from models.content.titles import main_words
 from models.settings import PADDING
+from models.spreading import spread
 from models.types import Array
 
 MAX_PAIRS = 20_000**2  # Compared exactly. For titles, that takes a few seconds.

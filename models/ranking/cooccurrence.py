@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
-from models.content.spreading import spread
+from models.spreading import spread
 from models.types import Array
 
 REACH = 10  # Steps with fewer events than this between them still occur together.
@@ -172,3 +172,12 @@ def strongest(matrix: sparse.csr_array, limits: Array | int) -> tuple[Array, Arr
     ranks = np.arange(len(order)) - matrix.indptr[cells.row]
     kept = ranks < np.broadcast_to(limits, matrix.shape[:1])[cells.row]
     return cells.row[kept], ranks[kept], cells.col[order[kept]], cells.data[order[kept]]
+
+
+def strongest_near(limits: Array, pairs: Pairs) -> sparse.csr_array:
+    """Return `pairs.near` with at most `limits` cells in each item's row."""
+    near = pairs.near
+    if (np.diff(near.indptr) > limits[pairs.items]).any():
+        rows, _, columns, values = strongest(near, limits[pairs.items])
+        return sparse.csr_array((values, (rows, columns)), near.shape)
+    return near

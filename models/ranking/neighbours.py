@@ -1,12 +1,13 @@
 """Each item's few neighbours: those that occur near it, and some of its own brand."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from models.ranking.cooccurrence import Cooccurrence, strongest
+from models.ranking.cooccurrence import Cooccurrence, Pairs, strongest
 from models.settings import PADDING, UNKNOWN
 from models.types import Array
 
@@ -42,17 +43,20 @@ def find_neighbours(
         group_leaders(brands, sales, count // 2),
         group_leaders(brands, 1.0 * new, count // 4),
     )
-    blocks = []
-    for pairs in together.blocks():
-        closest = _closest(pairs.near, together.counts, count)
-        found = _distinct(np.hstack([closest, *(part[pairs.items] for part in of_brand)]))
-        damping = (together.counts[pairs.items, None] * together.counts[found]) ** -0.5
-        counted = pairs.next, pairs.after, pairs.before, pairs.together
-        blocks.append([found, *(_look_up(matrix, found) * damping for matrix in counted)])
+    blocks = list(together.blocks(partial(_of_block, together.counts, of_brand, count)))
     width = max(1, *(np.count_nonzero(block[0], axis=1).max() for block in blocks))
     return Neighbours(
         *(np.vstack([p[:, :width] for p in parts]) for parts in zip(*blocks, strict=True))
     )
+
+
+def _of_block(counts: Array, of_brand: tuple[Array, ...], count: int, pairs: Pairs) -> list[Array]:
+    """Return the fields of `Neighbours` for the items of `pairs`."""
+    closest = _closest(pairs.near, counts, count)
+    found = _distinct(np.hstack([closest, *(part[pairs.items] for part in of_brand)]))
+    damping = (counts[pairs.items, None] * counts[found]) ** -0.5
+    counted = pairs.next, pairs.after, pairs.before, pairs.together
+    return [found, *(_look_up(matrix, found) * damping for matrix in counted)]
 
 
 def _closest(near: sparse.csr_array, counts: Array, count: int) -> Array:

@@ -79,4 +79,4 @@ def table_width(item_count: int) -> int:
 
 def roots(values: Tensor, powers: Sequence[float]) -> Tensor:
     """Return `values ** (1 / powers)`, of which a CPU's own form is ten times as slow."""
-    return ops.exp(ops.log(values) / np.float32(powers))
+    return ops.exp(ops.log(values) / np.array(powers, np.float32))

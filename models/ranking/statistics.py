@@ -104,8 +104,11 @@ class Statistics:
     def event_ages(self) -> Array:
         """For each event, the share of events that came later: of its own history, if untimed."""
         if self.times.any():
-            later = len(self.times) - np.searchsorted(np.sort(self.times), self.times, "right")
-            return np.asarray(later / len(self.times), np.float32)
+            # Searching for the times in their own order keeps within the processor's cache.
+            order, ages = np.argsort(self.times), np.empty(len(self.times), np.float32)
+            times = self.times[order]
+            ages[order] = (len(times) - np.searchsorted(times, times, "right")) / len(times)
+            return ages
         lengths, step_ends = np.bincount(self.users), np.bincount(self.steps).cumsum()
         later = lengths.cumsum()[self.users] - step_ends[self.steps]
         return (later / lengths[self.users]).astype(np.float32)

@@ -33,7 +33,7 @@ class SparseRanker:
         # The best items are among those that the history raised and those best for everyone.
         leaders = self._best_first[: (k + out.sum(axis=1).max()) * (k > 0)]
         listed = np.hstack([left_out, np.broadcast_to(leaders, (len(out), len(leaders)))])
-        changes = np.repeat(np.float32([-np.inf, _NO_CHANGE]), [out.shape[1], len(leaders)])
+        changes = np.repeat([-np.inf, _NO_CHANGE], [out.shape[1], len(leaders)])
         moved = self._personal(events) + bag(listed, size, changes)
         moved.data[moved.data == _NO_CHANGE] = 0
         rows, starts = np.repeat(np.arange(len(out)), np.diff(moved.indptr)), moved.indptr
@@ -49,8 +49,8 @@ class SparseRanker:
 
         places = starts[:-1, None] + np.arange(k)
         keys, items = np.divmod(np.append(after, np.uint64(0))[places.clip(max=len(after))], size)
-        qualifies = keys != _keys(np.arange(len(out))[:, None], np.float32([-np.inf]))
-        return ranks, np.int32(items * (qualifies & (places < starts[1:, None])))
+        qualifies = keys != _keys(np.arange(len(out))[:, None], np.full(1, -np.inf, np.float32))
+        return ranks, (items * (qualifies & (places < starts[1:, None]))).astype(np.int32)
 
 
 def _keys(rows: Array, scores: Array) -> Array:

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 
 from models.content import nearest as search
-from models.content.spreading import spreading
 from models.content.titles import word_weights
 from models.ranking import cooccurrence
 from models.ranking.neighbours import find_neighbours
+from models.spreading import spreading
 from preprocessing import storage
 from preprocessing.errors import InputError
 from preprocessing.execution.job import WorkSizes

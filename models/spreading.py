@@ -15,6 +15,7 @@ Outcome = TypeVar("Outcome")
 # As `map`. The function can be pickled, and holds the arrays that all the parts share.
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MAX_THREADS = 4  # Each adds a part to the peak memory.
 _mappers: list[Mapper | None] = [None]
 
@@ -38,8 +39,7 @@ def spread(function: Callable[[Part], Outcome], parts: Sequence[Part]) -> Iterat
 
 def _map_on_threads(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
     """NumPy and SciPy release the GIL. Unlike the pool's `map`, this holds only a few outcomes."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MAX_THREADS)
+    threads = min(CORES, _MAX_THREADS)
     begun: deque[Future[Any]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for part in parts:
