@@ -51,7 +51,7 @@ class RankerLayer:
         The description may lack the last of the columns.
         """
         *kernels, bias, output, shift = (
-            x[KINDS.index("next")] if kinds is None else take(x, kinds) for x in self._values
+            x[[KINDS.index("next")]] if kinds is None else take(x, kinds) for x in self._values
         )
         used = (k[..., : x.shape[-1], :] for k, x in zip(kernels, description, strict=True))
         return correction(description, Description(*used), bias, output) + shift

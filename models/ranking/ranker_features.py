@@ -179,7 +179,7 @@ class _FadedCounts:
         events, steps = (ops.cast(history[name], "float32") for name in ("ages", "step_ages"))
         minutes = ops.cast(ops.max(times, axis=1, keepdims=True) - times, "float32") / 6e7
         measures = ops.ones_like(events), events, steps, minutes, *map(ops.log1p, (events, minutes))
-        weights = ops.exp(ops.matmul(ops.stack(measures, axis=2), self._coefficients))
+        weights = ops.exp(ops.matmul(ops.stack(measures, axis=2), self._coefficients[None]))
         kinds = 2 * history["types"] + ops.cast(times != 0, "int32")
         real = ops.cast(history["items"] > 0, "float32")[..., None]
         return weights * take(self._counted, kinds) * real

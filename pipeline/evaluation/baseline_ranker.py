@@ -1,21 +1,19 @@
 """Ranks the whole catalogue by a baseline, touching only the items that a history moves."""
 
 import numpy as np
+from scipy import sparse
 
 from models.baselines import Baseline, bag
 from models.catalogue import Catalogue
 from models.events import Events
 from models.settings import PADDING
-from preprocessing.arrays import Array
+from preprocessing.arrays import Array, ranges, runs
 
 _NO_CHANGE = np.float32(1e-37)  # Stands for 0, which a sparse sum would drop.
 
 
 class SparseRanker:
-    """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores.
-
-    B · items must be under 2³².
-    """
+    """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores."""
 
     def __init__(self, baseline: Baseline, catalogue: Catalogue) -> None:
         self._personal = baseline.added
@@ -36,25 +34,33 @@ class SparseRanker:
         changes = np.repeat([-np.inf, _NO_CHANGE], [out.shape[1], len(leaders)])
         moved = self._personal(events) + bag(listed, size, changes)
         moved.data[moved.data == _NO_CHANGE] = 0
-        rows, starts = np.repeat(np.arange(len(out)), np.diff(moved.indptr)), moved.indptr
-        before = self._common[moved.indices]
-        after = np.sort(_keys(rows, before + moved.data) * size + moved.indices.astype(np.uint64))
-
+        own, before = self._common[targets] + moved[cases, targets], self._common[moved.indices]
+        moved.data += before
         # A target's rank for everyone changes by the moved items that pass it, either way.
-        own = self._common[targets] + moved[cases, targets]
-        last = _keys(cases, own)
-        passing = after.searchsorted((last + 1) * size)
-        passing -= np.sort(_keys(rows, before)).searchsorted(last, side="right")
-        ranks = np.where(own > -np.inf, size - self._ascending.searchsorted(own) + passing, np.inf)
+        spans = zip(
+            moved.indptr[cases].tolist(), moved.indptr[cases + 1].tolist(), own, strict=True
+        )
+        passing = [
+            np.count_nonzero(moved.data[start:end] >= score)
+            - np.count_nonzero(before[start:end] >= score)
+            for start, end, score in spans
+        ]
+        ranks = size - self._ascending.searchsorted(own) + np.array(passing)
+        return np.where(own > -np.inf, ranks, np.inf), _best(moved, k)
 
-        places = starts[:-1, None] + np.arange(k)
-        keys, items = np.divmod(np.append(after, np.uint64(0))[places.clip(max=len(after))], size)
-        qualifies = keys != _keys(np.arange(len(out))[:, None], np.full(1, -np.inf, np.float32))
-        return ranks, (items * (qualifies & (places < starts[1:, None]))).astype(np.int32)
 
-
-def _keys(rows: Array, scores: Array) -> Array:
-    """Return integers that sort by row, and within it from the highest float32 score down."""
-    bits = (np.float32(0) - scores).view(np.int32)
-    ascending = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
-    return rows.astype(np.uint64) << 32 | ascending
+def _best(scores: sparse.csr_array, k: int) -> Array:
+    """Return each row's k highest columns, the lower of equal ones first, and then padding."""
+    top, lengths = np.full((scores.shape[0], k), PADDING, np.int32), np.diff(scores.indptr)
+    if not k:
+        return top
+    least = np.full(len(top), np.finfo(np.float32).min)
+    for row in np.flatnonzero(lengths > 4 * k):  # A shorter row is quicker to sort whole.
+        values = scores.data[scores.indptr[row] : scores.indptr[row + 1]]
+        least[row] = max(least[row], np.partition(values, -k)[-k])
+    places = np.flatnonzero(scores.data >= np.repeat(least, lengths))
+    rows = scores.indptr.searchsorted(places, side="right") - 1
+    items = scores.indices[places[np.lexsort((scores.indices[places], -scores.data[places], rows))]]
+    columns = ranges(0, runs(rows)[1])
+    top[rows[columns < k], columns[columns < k]] = items[columns < k]
+    return top
