@@ -6,6 +6,7 @@ A stage whose inputs and settings have not changed returns its
 earlier result. Frameworks are imported only once a stage has work to do.
 """
 
+import gc
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -69,7 +70,9 @@ def run(
             prepare_folder(folder, logs, items, given, beam_options, warm_start, night)
             placements_of(Prepared(folder))  # A wrong rule stops the run before any training.
             train(folder)
+            gc.collect()  # A stage's models and graphs are held in cycles, and may be gigabytes.
             metrics = evaluate(folder)
+            gc.collect()
             if night:
                 return metrics | {"verdict": night.publish(Prepared(folder)).to_dict()}
         export(folder)

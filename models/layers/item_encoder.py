@@ -12,6 +12,8 @@ from models.layers.table import SharedPart, Table, rows_of
 from models.settings import Sizes
 from models.types import Array, Tensor
 
+_FOLDED_AT_ONCE = 2**15  # Items. Each part of a vector makes a copy of them.
+
 
 class ItemTable(Table):
     """An item's own row, plus a vector for each of its attributes and of its title's main words.
@@ -92,7 +94,9 @@ class ItemTable(Table):
         """Add the shared vectors into the items' rows, so that scoring reads one table."""
         if (shared := self.tables[1:]) or self.unit:
             self.folded = False
-            self.rows.assign(self())
+            ids = np.arange(self.rows.shape[0], dtype=np.int32)
+            blocks = np.split(ids, range(_FOLDED_AT_ONCE, len(ids), _FOLDED_AT_ONCE))
+            self.rows.assign(np.concatenate([ops.convert_to_numpy(self(own)) for own in blocks]))
             for table in shared:
                 table.assign(ops.zeros_like(table))
             self.folded = True

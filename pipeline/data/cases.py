@@ -15,7 +15,8 @@ from preprocessing.arrays import Array, mix, ranges, runs
 from preprocessing.events import INPUT_ONLY
 
 BLOCK_SCORES = 2**22  # Scores held at once, unless that is fewer than MIN_BLOCK cases' worth.
-MIN_BLOCK, MAX_BLOCK = 32, 1024
+MIN_BLOCK, MAX_BLOCK = 16, 1024
+MAX_SCORES = 2**25  # In the blocks of all threads together.
 # A user counts once in every mean, so more of a heavy user's cases would add time and little else.
 MAX_CASES_PER_USER = 20
 
@@ -140,7 +141,8 @@ class Cases:
         """Return the arrays of `function`, joined over blocks of cases that score all `items`."""
         size = int(np.clip(BLOCK_SCORES // items, MIN_BLOCK, MAX_BLOCK))
         blocks = (self[start : start + size] for start in range(0, len(self), size))
-        return [np.concatenate(parts) for parts in zip(*in_threads(function, blocks), strict=True)]
+        results = in_threads(function, blocks, threads=max(1, MAX_SCORES // (size * items)))
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
 def choose_cases(histories: Histories, split: str, limit: CaseLimit, cold: bool = False) -> Cases:

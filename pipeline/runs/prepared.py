@@ -127,6 +127,8 @@ class Prepared:
     def todays_model(self) -> tuple["Recommender", "Period"]:
         """Return the newest network, folded, and its period, both over today's catalogue."""
         name = self.trained().newest
+        if name != "evaluated" and not self.todays.catalogue_digest:
+            self.folder.counted(self.dataset.summary.digest).pop("evaluated", None)  # For room.
         model, period = weights.load(self.folder.model, name), self.period(name)
         if self.todays.catalogue_digest:
             from models.training.transfer import with_new_items

@@ -1,5 +1,6 @@
 """What is fitted after the network, on validation cases: the linear terms, then the rankers."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -35,6 +36,7 @@ def fit_scoring(
     blend = fit_blend(network, period, exclude_seen, _some_bare(cases), start.blend)
     if not network.settings.ranker:
         return Scoring(blend)
+    gc.collect()  # The blend's tables, which its graph holds in a cycle.
     describe = Describer(period.scorer(network, exclude_seen, blend, UNTRAINED))
     limit = CaseLimit.for_ranker(items)
     cases = choose_cases(period.histories, "validation", limit)

@@ -140,8 +140,10 @@ class Training:
         seen = Period(
             period.dataset, period.histories, "test" if self.settings.refit else "validation"
         )
+        seen_through = seen.last_time
         if self.settings.refit:
-            weights["refitted"], through["refitted"] = self._refit(seen), seen.last_time
+            weights["refitted"], through["refitted"] = self._refit(seen), seen_through
+        del seen  # It holds a copy of the events.
         scoring = Scoring()
         if model.settings.blend:
             network, earlier = (
@@ -157,7 +159,7 @@ class Training:
             **scoring._asdict(),
             settings=ModelSettings(**model.settings.model_dump()),
             trained_through=through,
-            seen_through=seen.last_time,
+            seen_through=seen_through,
             training=self._log(batches),
         )
         return record, weights
