@@ -1,6 +1,6 @@
 """Test NDCG@10 with default settings and no refit.
 
-python benchmarks/accuracy.py published|models|time DATA --out FOLDER [--only RUN]
+python benchmarks/accuracy.py published|models|batch|time DATA --out FOLDER [--only RUN]
 
 docs/benchmarks.md says what DATA holds. A run that FOLDER already holds is not repeated.
 """
@@ -32,6 +32,7 @@ TABLES: dict[str, dict[str, tuple[str, Values]]] = {
         "beauty-sasrec": ("beauty", LOO | {"model.name": "sasrec"}),
         "beauty-caser": ("beauty", LOO | {"model.name": "caser"}),
     },
+    "batch": {"beauty-batch": ("beauty", LOO | {"train.batch_size": 12_800})},
     "time": {
         "beauty-time": ("beauty", {}),
         "sports-time": ("sports", {}),

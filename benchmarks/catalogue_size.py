@@ -1,12 +1,9 @@
-"""The time of a step with 100,000 and 1,000,000 items, and a run's memory with the latter.
+"""The time of a step with 100,000 and 1,000,000 items.
 
 python benchmarks/catalogue_size.py
 """
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from harness import Trainer, timed
+from harness import Trainer
 
 from pipeline import stages
 from preprocessing.dataset import Dataset
@@ -37,21 +34,8 @@ def prepare(items: int, folder: Path) -> Path:
     return run
 
 
-def peak_memory(*arguments: str) -> None:
-    with timed(arguments[0]):
-        process = subprocess.Popen([Path(sys.executable).with_name("nextitem"), *arguments])
-        _, status, usage = os.wait4(process.pid, 0)
-    print(
-        f"{arguments[0]}: status {status}, peak {usage.ru_maxrss * 1024 / 1e9:.1f} GB", flush=True
-    )
-
-
 def main(folder: Path) -> None:
     runs = {items: prepare(items, folder) for items in (100_000, 1_000_000)}
-    # Before this process grows: a child's peak starts at its parent's size.
-    peak_memory("train", str(runs[1_000_000]), "--set=train.epochs=1", "--set=train.refit=false")
-    peak_memory("evaluate", str(runs[1_000_000]))
-    peak_memory("export", str(runs[1_000_000]))
     trainers = {items: Trainer(Dataset(run / "dataset"), {}) for items, run in runs.items()}
     rounds = [{n: trainer.step_seconds(4) for n, trainer in trainers.items()} for _ in range(3)]
     for items in runs:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from harness import timed
 
-from pipeline import stages, weights
-from pipeline.recommend import recommend
+from pipeline import stages, vectors, weights
+from pipeline.recommend import audience, recommend, recommend_all
 from pipeline.runtime import load_tensorflow
 from pipeline.workbench import Workbench
 from preprocessing.dataset import Dataset
@@ -50,12 +50,17 @@ def commands(log: str, until: str, out: Path, options: list[str]) -> None:
     command("evaluate LOG", "evaluate", live, log)
     for label in ("run --warm-start --publish", "run, up to date"):
         command(label, "run", log, "--out", run, *options, "--warm-start", run, "--publish", live)
+    command("status", "status", live)
     command("rollback", "rollback", live)
     user, item = sample(run)
+    command("refresh", "refresh", run, "--set=placements.home.kind=discover")
+    command("audience", "audience", run, "--item", item)
+    command("recommend --placement cart", "recommend", run, "--placement=cart", "--anchors", item)
     command("recommend --history", "recommend", run, "--history", item)
     command("recommend --user", "recommend", run, "--user", user)
     command("recommend --all-users", "recommend", run, "--all-users", "--out", out / "all.parquet")
     command("serve", "serve", live, "--rest-port=0", "--grpc-port=0", until="Serving REST")
+    command("tune, its first trial", "tune", run, until="Trial 0")
 
 
 def functions(out: Path) -> None:
@@ -65,6 +70,14 @@ def functions(out: Path) -> None:
         recommend(run, history=[item])
     with timed("recommend(user)"):
         recommend(run, user=user)
+    with timed("recommend_all"):
+        recommend_all(run, out / "all.parquet")
+    with timed("audience"):
+        audience(run, item)
+    with timed("item_vectors"):
+        vectors.item_vectors(run)
+    with timed("user_vectors"):
+        vectors.user_vectors(run)
     with timed("evaluate, up to date"):
         stages.evaluate(run)
     with timed("weights.load"):
