@@ -6,7 +6,6 @@ A stage whose inputs and settings have not changed returns its
 earlier result. Frameworks are imported only once a stage has work to do.
 """
 
-import gc
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -30,6 +29,7 @@ from pipeline.runs.preparing import prepare_folder
 from pipeline.runtime import load_tensorflow
 from pipeline.training import devices
 from preprocessing.errors import InputError
+from preprocessing.execution.memory import release_memory
 from preprocessing.execution.runner import cluster_map
 from preprocessing.logs.sources import Inputs
 from serving.manifest import read_manifest
@@ -70,9 +70,9 @@ def run(
             prepare_folder(folder, logs, items, given, beam_options, warm_start, night)
             placements_of(Prepared(folder))  # A wrong rule stops the run before any training.
             train(folder)
-            gc.collect()  # A stage's models and graphs are held in cycles, and may be gigabytes.
+            release_memory()
             metrics = evaluate(folder)
-            gc.collect()
+            release_memory()
             if night:
                 return metrics | {"verdict": night.publish(Prepared(folder)).to_dict()}
         export(folder)

@@ -1,5 +1,6 @@
 """What is counted over the events that a model may learn from."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -18,13 +19,14 @@ RECENT_SHARE = 0.1  # Of the events. It is the size of a held-out split, which t
 # was delivered twice. In microseconds.
 ECHO_TIME = 60 * 10**6
 TREND_HALF_LIFE = 0.12  # As a share of all events. With less, one short burst fills the list.
+PART_EVENTS = 2**22
 
 
 class Statistics:
     """Counts with a row for each item. Each is worked out when it is first read.
 
     Args:
-        users: The user of each event. A user's events are together, oldest first.
+        users: The user of each event. They ascend, and a user's events are oldest first.
         events: The events.
         attributes: Each item's "intent" and "brand", as indices.
         may_be_new: Which items are `new` for as long as they have no event.
@@ -67,9 +69,13 @@ class Statistics:
     @cached_property
     def repeat_counts(self) -> Array:
         """Each item's events by a user who had it before."""
-        pairs = np.sort(self._user_item_pairs())
-        repeats = pairs[1:][pairs[1:] == pairs[:-1]]
-        return np.bincount(repeats % len(self.counts), minlength=len(self.counts))
+        counts = np.zeros_like(self.counts)
+        for part in self._parts():
+            pairs = np.sort(self._user_item_pairs(part))
+            counts += np.bincount(
+                pairs[1:][pairs[1:] == pairs[:-1]] % len(counts), None, len(counts)
+            )
+        return counts
 
     @cached_property
     def repeat_share(self) -> float:
@@ -77,16 +83,21 @@ class Statistics:
 
         It is the mean over users, without the one who repeats most, so that no robot decides it.
         """
-        pairs, targets = self._user_item_pairs(), np.flatnonzero(self.events["signals"] == TARGET)
+        shares = np.sort(np.concatenate([self._repeat_shares(part) for part in self._parts()]))
+        return float(shares[: max(1, len(shares) - 1)].mean()) if len(shares) else 0.0
+
+    def _repeat_shares(self, part: slice) -> Array:
+        """Return that share for each user of a part who has several targets."""
+        pairs, times = self._user_item_pairs(part), self.times[part]
+        targets = self._targets(part)
         order = targets[np.argsort(pairs[targets], stable=True)]
         again, echo = np.diff(pairs[order], prepend=-1) == 0, np.zeros(len(order), bool)
-        if self.times.any():
-            moments = np.cumsum(np.diff(self.times, prepend=0) != 0)[order]
-            soon = np.diff(self.times[order]) <= ECHO_TIME
+        if times.any():
+            moments = np.cumsum(np.diff(times, prepend=0) != 0)[order]
+            soon = np.diff(times[order]) <= ECHO_TIME
             echo[1:] = again[1:] & soon & (np.diff(moments) <= 1)
-        events, repeats = (np.bincount(self.users[order], x) for x in (~echo, again & ~echo))
-        shares = np.sort(repeats[events > 1] / events[events > 1])
-        return float(shares[: max(1, len(shares) - 1)].mean()) if len(shares) else 0.0
+        events, repeats = (np.bincount(self.users[part][order], x) for x in (~echo, again & ~echo))
+        return repeats[events > 1] / events[events > 1]
 
     @property
     def sales(self) -> Array:
@@ -104,10 +115,12 @@ class Statistics:
     def event_ages(self) -> Array:
         """For each event, the share of events that came later: of its own history, if untimed."""
         if self.times.any():
-            # Searching for the times in their own order keeps within the processor's cache.
-            order, ages = np.argsort(self.times), np.empty(len(self.times), np.float32)
-            times = self.times[order]
-            ages[order] = (len(times) - np.searchsorted(times, times, "right")) / len(times)
+            times, ages = np.sort(self.times), np.empty(len(self.times), np.float32)
+            for part in self._parts():
+                # Searching for the times in their own order keeps within the processor's cache.
+                order = np.argsort(self.times[part])
+                later = len(times) - np.searchsorted(times, self.times[part][order], "right")
+                ages[part][order] = later / len(times)
             return ages
         lengths, step_ends = np.bincount(self.users), np.bincount(self.steps).cumsum()
         later = lengths.cumsum()[self.users] - step_ends[self.steps]
@@ -116,9 +129,12 @@ class Statistics:
     @cached_property
     def has_gaps(self) -> bool:
         """Whether the time between a user's steps varies. Times may be made up to give an order."""
-        later = np.flatnonzero((np.diff(self.users) == 0) & (np.diff(self.steps) != 0)) + 1
-        buckets = np.asarray(gap_buckets(self.times[later], self.times[later - 1]))
-        return bool(np.count_nonzero(np.bincount(buckets)) > 1)
+        buckets: set[int] = set()
+        for part in self._parts():
+            users, steps, times = self.users[part], self.steps[part], self.times[part]
+            later = np.flatnonzero((np.diff(users) == 0) & (np.diff(steps) != 0)) + 1
+            buckets |= {*np.unique(gap_buckets(times[later], times[later - 1])).tolist()}
+        return len(buckets) > 1
 
     @cached_property
     def ordered(self) -> bool:
@@ -149,12 +165,22 @@ class Statistics:
     @cached_property
     def trend(self) -> Array:
         """Each item's share of the targets, faded by age. A user counts once for each item."""
-        targets = np.flatnonzero(self.events["signals"] == TARGET)[::-1]
-        latest = targets[np.unique(self._user_item_pairs()[targets], return_index=True)[1]]
-        weights = 0.5 ** (self.event_ages[latest] / TREND_HALF_LIFE)
-        totals = np.bincount(self.items[latest], weights, len(self.counts))
+        totals = np.zeros(len(self.counts))
+        for part in self._parts():
+            targets = self._targets(part)[::-1]
+            latest = targets[np.unique(self._user_item_pairs(part)[targets], return_index=True)[1]]
+            weights = 0.5 ** (self.event_ages[part][latest] / TREND_HALF_LIFE)
+            totals += np.bincount(self.items[part][latest], weights, len(totals))
         shares = totals + 1e-3 * self.recent_shares  # Items that were only viewed come last.
         return (shares / shares.sum()).astype(np.float32)
 
-    def _user_item_pairs(self) -> Array:
-        return self.users.astype(np.int64) * len(self.counts) + self.items
+    def _parts(self) -> list[slice]:
+        """Cut the events between users, so that a long log's working arrays stay small."""
+        cuts = np.searchsorted(self.users, self.users[PART_EVENTS::PART_EVENTS]).tolist()
+        return [slice(*pair) for pair in itertools.pairwise([0, *cuts, len(self.users)])]
+
+    def _targets(self, part: slice) -> Array:
+        return np.flatnonzero(self.events.map(lambda column: column[part])["signals"] == TARGET)
+
+    def _user_item_pairs(self, part: slice) -> Array:
+        return self.users[part].astype(np.int64) * len(self.counts) + self.items[part]

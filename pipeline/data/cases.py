@@ -11,7 +11,7 @@ from models.settings import Kind
 from pipeline.config import EvaluateSettings
 from pipeline.data.histories import Histories
 from pipeline.threads import in_threads
-from preprocessing.arrays import Array, mix, ranges, runs
+from preprocessing.arrays import Array, changes, mix, ranges, runs
 from preprocessing.events import INPUT_ONLY
 
 BLOCK_SCORES = 2**22  # Scores held at once, unless that is fewer than MIN_BLOCK cases' worth.
@@ -179,7 +179,7 @@ def latest_users(histories: Histories, count: int) -> Cases:
 
 def step_starts(histories: Histories, users: Array, places: Array) -> Array:
     """Return the flat index at which the step of each of the users' events starts."""
-    starts = runs(histories.events["steps"])[0]
+    starts = np.flatnonzero(changes(histories.events["steps"]))
     own = starts[np.searchsorted(starts, places, side="right") - 1]
     return np.maximum(own, histories.bounds[users, 0])
 

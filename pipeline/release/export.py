@@ -14,6 +14,7 @@ from pipeline.runs.folder import VERSION, digest
 from pipeline.runs.prepared import Prepared
 from preprocessing.arrays import Array, runs
 from preprocessing.dataset import FIRST_INDEX
+from preprocessing.execution.memory import release_memory
 from preprocessing.meaning.amounts import PRICE_UNITS
 from serving.manifest import read_manifest
 
@@ -93,6 +94,7 @@ def _write(job: Prepared, name: str) -> Path:
         placements_of(job),
     )
     scorer, histories = job.todays_scorer(), job.period(record.newest).histories
+    release_memory()  # Of the counting. Checking the export will take a second process.
     from serving.export.saved_model import export_model
     from serving.export.signatures import Site
     from serving.export.vocabularies import Vocabularies

@@ -16,6 +16,7 @@ from pipeline.training import checkpoints
 from preprocessing.dataset import Dataset
 from preprocessing.errors import InputError
 from preprocessing.events import TARGET
+from preprocessing.execution.memory import release_memory
 from preprocessing.settings import Columns
 
 if TYPE_CHECKING:
@@ -128,7 +129,8 @@ class Prepared:
         """Return the newest network, folded, and its period, both over today's catalogue."""
         name = self.trained().newest
         if name != "evaluated" and not self.todays.catalogue_digest:
-            self.folder.counted(self.dataset.summary.digest).pop("evaluated", None)  # For room.
+            self.folder.counted(self.dataset.summary.digest).pop("evaluated", None)
+            release_memory()
         model, period = weights.load(self.folder.model, name), self.period(name)
         if self.todays.catalogue_digest:
             from models.training.transfer import with_new_items

@@ -1,6 +1,5 @@
 """What is fitted after the network, on validation cases: the linear terms, then the rankers."""
 
-import gc
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from pipeline.runs.model_folder import TrainingRecord
 from pipeline.training.batches import BARE_SHARE
 from pipeline.training.blend import fit_blend
 from pipeline.training.ranker import UNTRAINED, Describer, fit_ranker
+from preprocessing.execution.memory import release_memory
 
 MAX_KIND_CASES = 8000  # A kind's ranker starts from that of `next`, and so needs fewer.
 
@@ -36,7 +36,7 @@ def fit_scoring(
     blend = fit_blend(network, period, exclude_seen, _some_bare(cases), start.blend)
     if not network.settings.ranker:
         return Scoring(blend)
-    gc.collect()  # The blend's tables, which its graph holds in a cycle.
+    release_memory()  # Of the blend's tables.
     describe = Describer(period.scorer(network, exclude_seen, blend, UNTRAINED))
     limit = CaseLimit.for_ranker(items)
     cases = choose_cases(period.histories, "validation", limit)

@@ -26,6 +26,7 @@ from pipeline.training.checkpoints import Checkpoint
 from pipeline.training.scoring import Scoring, fit_scoring
 from pipeline.training.warm_start import WarmStart
 from preprocessing.arrays import Array
+from preprocessing.execution.memory import release_memory
 
 # Of the epochs that led to the best weights. The held-out events are a fifth of all.
 REFIT_SHARE = 0.2
@@ -143,7 +144,8 @@ class Training:
         seen_through = seen.last_time
         if self.settings.refit:
             weights["refitted"], through["refitted"] = self._refit(seen), seen_through
-        del seen  # It holds a copy of the events.
+        del seen
+        release_memory()  # Of the refit's period and input.
         scoring = Scoring()
         if model.settings.blend:
             network, earlier = (

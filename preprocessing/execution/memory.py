@@ -1,10 +1,11 @@
-"""Having the C library keep freed memory while the graph runs.
+"""Having the C library keep freed memory while the graph runs, and give it back afterwards.
 
 The steps make and drop arrays of some megabytes. By default glibc hands each back to the kernel,
 which then zeroes every page for the next.
 """
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,13 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 _DURING = {_TRIM_THRESHOLD: 2**28, _TOP_PAD: 2**26, _MMAP_THRESHOLD: 2**25}
 # Once set, glibc no longer adapts these. They are the values that it reaches with large arrays.
 _AFTER = {_TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
+
+
+def release_memory() -> None:
+    """Free what only cycles hold, such as a stage's models, and hand free memory to the kernel."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

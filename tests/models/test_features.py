@@ -10,6 +10,7 @@ from models.ranking import features as definitions
 from models.ranking.features import Features, pair_features
 from models.ranking.scorer import Scorer
 from models.ranking.statistics import Statistics
+from tests.models.ranked import random_statistics
 from tests.models.support import INTENTS, SIZES, blended, packed, random_blend, random_model
 
 BLEND = random_blend(SIZES.items)
@@ -95,3 +96,18 @@ def test_an_item_is_related_to_its_company_and_to_its_brand():
         == pytest.approx(same | {"same_small_brand": 0.5**0.5})
     )
     assert set(neighbours[6]) == {0, 6}
+
+
+def test_counting_a_long_log_in_parts_changes_nothing(monkeypatch):
+    names = "repeat_counts", "repeat_share", "event_ages", "has_gaps", "trend"
+
+    def counted():
+        statistics = random_statistics(100)
+        statistics.items[1::5] = statistics.items[::5]
+        return [getattr(statistics, name) for name in names]
+
+    whole = counted()
+    monkeypatch.setattr("models.ranking.statistics.PART_EVENTS", 4)
+    for name, expected, found in zip(names, whole, counted(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6, err_msg=name)
+    assert whole[1] > 0
