@@ -4,6 +4,7 @@ Imports are inside the functions, so that `--help` and bad settings answer at on
 """
 
 import csv
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -287,6 +288,8 @@ def demo(*, out: Out = "runs/demo") -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if arguments is None:  # The process is ours. Importing and tracing make many lasting objects.
+        gc.set_threshold(100_000)
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     extra = {}
     if "--" in tokens and tokens[0] in ("run", "prepare"):
