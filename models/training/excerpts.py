@@ -51,9 +51,9 @@ class Excerpt:
     """A table's `vectors` for some ids, each with its shared parts added, and zeros after them."""
 
     def __init__(self, table: Table, distinct: DistinctIds) -> None:
-        self._ids, self._shared = distinct.ids, []
-        vectors, count = read_rows(table.rows, self._ids), tf.size(self._ids)
-        for part in table.shared_parts(self._ids):
+        self._own, self._shared = distinct, []
+        vectors, count = read_rows(table.rows, distinct.ids), tf.size(distinct.ids)
+        for part in table.shared_parts(distinct.ids):
             ids, places = tf.unique(tf.cast(tf.reshape(part.rows, [-1]), "int32"))
             owners = tf.range(tf.size(places)) // part.rows.shape[1]
             weights = csr.sparse_tensor_to_csr_sparse_matrix(
@@ -62,15 +62,28 @@ class Excerpt:
                 tf.cast([count, tf.size(ids)], "int64"),
             )
             vectors += csr.sparse_matrix_mat_mul(weights, read_rows(part.table, ids))
-            self._shared.append((ids, weights))
+            most = min(distinct.most * part.rows.shape[1], part.table.shape[0])
+            self._shared.append((DistinctIds(ids, most), weights))
         filled = tf.pad(vectors, [[0, distinct.most - count], [0, 0]])
         self.vectors = tf.ensure_shape(filled, (distinct.most, table.rows.shape[1]))
 
-    def gradients(self, of_vectors: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Return distinct ids and their rows' gradients, for each of the table's `tables`."""
-        own = of_vectors[: tf.size(self._ids)]
+    def gradients(self, of_vectors: Tensor, fixed_shapes: bool) -> list[tuple[Tensor, Tensor]]:
+        """Return distinct ids and their rows' gradients, for each of the table's `tables`.
+
+        With `fixed_shapes`, the first id then repeats with zeros, up to the most of any batch.
+        """
+        own = of_vectors[: tf.size(self._own.ids)]
         shared = [
-            (ids, csr.sparse_matrix_mat_mul(weights, own, transpose_a=True))
-            for ids, weights in self._shared
+            (distinct, csr.sparse_matrix_mat_mul(weights, own, transpose_a=True))
+            for distinct, weights in self._shared
         ]
-        return [(self._ids, own), *shared]
+        return [
+            _filled(distinct, rows) if fixed_shapes else (distinct.ids, rows)
+            for distinct, rows in [(self._own, own), *shared]
+        ]
+
+
+def _filled(distinct: DistinctIds, rows: Tensor) -> tuple[Tensor, Tensor]:
+    missing = distinct.most - tf.size(distinct.ids)
+    ids = tf.pad(distinct.ids, [[0, missing]], constant_values=distinct.ids[0])
+    return ids, tf.pad(rows, [[0, missing], [0, 0]])

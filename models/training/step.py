@@ -45,7 +45,9 @@ def make_train_function(model: keras.Model) -> Callable[[Any], dict[str, Tensor]
         excerpts = [Excerpt(table, ids[table.of]) for table in tables]
         with _repeatable_names():
             loss, (of_dense, of_vectors) = differentiate(rows, tasks, [x.vectors for x in excerpts])
-        by_table = map(Excerpt.gradients, excerpts, of_vectors)
+        # A gather over replicas needs the same shapes in every step.
+        fixed_shapes = strategy.num_replicas_in_sync > 1
+        by_table = [x.gradients(g, fixed_shapes) for x, g in zip(excerpts, of_vectors, strict=True)]
         return [loss, *of_dense, *(gradient for own in by_table for gradient in own)]
 
     @tf.function(autograph=False)

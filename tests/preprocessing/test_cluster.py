@@ -104,6 +104,7 @@ def run_on_cluster(server, folder):
 
 
 def check_cancelling(log, out, arguments):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     said = []
 
     def interrupt_once_submitted(message):

@@ -81,6 +81,7 @@ def test_bad_input_is_one_message_and_leaves_nothing(cluster, log, tmp_path):
 
 
 def test_ctrl_c_cancels_the_tasks_and_leaves_nothing(cluster, log, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     once_ordering(
         tmp_path, lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
     )
