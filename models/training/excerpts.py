@@ -73,9 +73,10 @@ class Excerpt:
         With `fixed_shapes`, the first id then repeats with zeros, up to the most of any batch.
         """
         own = of_vectors[: tf.size(self._own.ids)]
+        # `transpose_a` would add up the threads' sums in an order that varies from run to run.
         shared = [
-            (distinct, csr.sparse_matrix_mat_mul(weights, own, transpose_a=True))
-            for distinct, weights in self._shared
+            (distinct, csr.sparse_matrix_mat_mul(csr.sparse_matrix_transpose(w, tf.float32), own))
+            for distinct, w in self._shared
         ]
         return [
             _filled(distinct, rows) if fixed_shapes else (distinct.ids, rows)
