@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,7 +77,11 @@ class Batches:
         signature = tf.nest.map_structure(
             lambda values: tf.TensorSpec((None, *values.shape[1:]), values.dtype), next(chunks())
         )
-        chunked = tf.data.Dataset.from_generator(chunks, output_signature=signature)
+        # TensorFlow never lets go of a generator's function, and this one leads to the model and
+        # all the events. So the dataset owns it, and TensorFlow gets a weak reference.
+        weak = weakref.proxy(chunks)
+        chunked = tf.data.Dataset.from_generator(weak, output_signature=signature)
+        chunked.source = chunks
         return untuned(chunked.prefetch(2).unbatch())
 
     def chunks(self, first_step: int = 0, replicas: int = 1) -> Iterator[Any]:

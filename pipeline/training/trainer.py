@@ -127,15 +127,14 @@ class Training:
     def run(
         self, logs: Path, *callbacks: keras.callbacks.Callback
     ) -> tuple[TrainingRecord, dict[str, list[Array]]]:
-        """Train, with TensorBoard's files in `logs`. Return the record, and weights by name."""
-        model, state, period = self.model, self.state, self.period
+        """Train, with TensorBoard's files in `logs`. Return the record, and weights by name.
+
+        Afterwards only the `copy` of the model is left.
+        """
+        state, period, settings = self.state, self.period, self.model.settings
         self.logs, self.callbacks = logs, callbacks
-        terminal.say(f"Training on {devices.describe()}, in {model.dtype_policy.name}.")
-        batches = self._batches(period)
-        if state.phase == "fit":
-            self._phase("Training", batches, self.settings.epochs, self._validation(batches))
-            if not state.best_weights:
-                state.best_weights, state.best_epoch = model.get_weights(), len(state.epochs)
+        terminal.say(f"Training on {devices.describe()}, in {self.model.dtype_policy.name}.")
+        targets_per_epoch = self._fit()
         weights, through = {"evaluated": state.best_weights}, {"evaluated": period.last_time}
         # Validation events choose the epoch and the blend, so the model has seen them too.
         seen = Period(
@@ -144,10 +143,10 @@ class Training:
         seen_through = seen.last_time
         if self.settings.refit:
             weights["refitted"], through["refitted"] = self._refit(seen), seen_through
-        del seen
-        release_memory()  # Of the refit's period and input.
-        scoring = Scoring()
-        if model.settings.blend:
+        log, scoring = self._log(targets_per_epoch), Scoring()
+        del seen, self.model, self.checkpoint  # Fitting the scoring needs their memory.
+        release_memory()
+        if settings.blend:
             network, earlier = (
                 self.folded(state.best_weights),
                 self.warm.record if self.warm else None,
@@ -159,10 +158,10 @@ class Training:
             files=files | {name: f"{name}-{self.key[:8]}.parquet" for name in ("ids", "events")},
             exclude_seen=self.exclude_seen,
             **scoring._asdict(),
-            settings=ModelSettings(**model.settings.model_dump()),
+            settings=ModelSettings(**settings.model_dump()),
             trained_through=through,
             seen_through=seen_through,
-            training=self._log(batches),
+            training=log,
         )
         return record, weights
 
@@ -170,6 +169,15 @@ class Training:
         """Return the copy of the model, with these weights, ready to score."""
         self.copy.set_weights(weights)
         return self.copy.fold()
+
+    def _fit(self) -> int:
+        """Learn the training split, unless that is done. Return an epoch's number of targets."""
+        state, batches = self.state, self._batches(self.period)
+        if state.phase == "fit":
+            self._phase("Training", batches, self.settings.epochs, self._validation(batches))
+            if not state.best_weights:
+                state.best_weights, state.best_epoch = self.model.get_weights(), len(state.epochs)
+        return batches.targets_per_epoch
 
     def _refit(self, whole: Period) -> list[Array]:
         """Go on from the best weights over all events, and return the weights."""
@@ -181,13 +189,13 @@ class Training:
         self._phase("Refitting", self._batches(whole), epochs, None)
         return self.model.get_weights()
 
-    def _log(self, batches: Batches) -> TrainingLog:
+    def _log(self, targets_per_epoch: int) -> TrainingLog:
         model, state = self.model, self.state
         return TrainingLog(
             model=model.settings.name,
             seconds=sum(state.seconds.values()),
             refit_seconds=state.seconds.get("refit", 0.0),
-            targets_per_second=batches.targets_per_epoch * len(state.epochs) / state.seconds["fit"],
+            targets_per_second=targets_per_epoch * len(state.epochs) / state.seconds["fit"],
             replicas=model.distribute_strategy.num_replicas_in_sync,
             devices=devices.names(),
             precision=model.dtype_policy.name,

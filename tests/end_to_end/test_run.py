@@ -1,5 +1,6 @@
 """The installed command, in a folder that holds the user's own `models.py` and `pipeline.py`."""
 
+import gc
 import json
 import re
 import shutil
@@ -7,7 +8,9 @@ import shutil
 import numpy as np
 import pytest
 
+from models.recommender import Recommender
 from pipeline import stages
+from pipeline.data.histories import Histories
 from pipeline.recommend import recommend
 from pipeline.runs import model_folder
 from pipeline.runs.folder import RunFolder
@@ -93,3 +96,13 @@ def test_a_moved_folder_redoes_only_the_stage_whose_settings_changed(home, first
     moved = shutil.copytree(home / "run", tmp_path / "moved")
     assert "hr@3" in stages.evaluate(moved, {"evaluate.cutoffs": [3]})["test"]["model"]
     assert stages.export(moved) == str(next((moved / "export").glob("[0-9]*")))
+
+
+def test_a_run_from_python_leaves_no_model_and_no_events_in_memory(home, tmp_path):
+    def held():
+        gc.collect()
+        return {id(x) for x in gc.get_objects() if issubclass(type(x), Recommender | Histories)}
+
+    before = held()
+    stages.run(home / "log.csv", tmp_path, settings=SETTINGS | {"train.epochs": 1})
+    assert held() <= before

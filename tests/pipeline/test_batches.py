@@ -1,6 +1,8 @@
 """What training sees, against what the whole histories say that it should."""
 
+import gc
 import itertools
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -195,3 +197,16 @@ def test_a_model_gets_the_event_fields_that_it_names(tmp_path):
     np.testing.assert_array_equal(rows["times"], expected)
     assert rows["items"].any()
     assert not rows["not stored"].any()
+
+
+def test_a_dataset_keeps_its_events_for_as_long_as_it_is_used_and_no_longer(dataset):
+    period, batches = make(dataset)
+    expected = [rows["items"][0] for rows, _ in steps(batches, 3)]
+    iterator = iter(batches.dataset(0, tf.distribute.InputContext()).take(3))
+    kept = weakref.ref(period)
+    del period, batches
+    gc.collect()
+    np.testing.assert_array_equal([rows["items"] for rows, _ in iterator], expected)
+    del iterator
+    gc.collect()
+    assert kept() is None
