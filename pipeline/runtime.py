@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from preprocessing.execution.memory import importing_for_good
+
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
@@ -38,7 +40,7 @@ def load_tensorflow() -> None:
     from pipeline.compilation_cache import use_compilation_cache
 
     use_compilation_cache()
-    with contextlib.nullcontext() if verbose else silenced():
+    with contextlib.nullcontext() if verbose else silenced(), importing_for_good():
         _load_cusolver()
         import keras  # noqa: F401
         import tensorflow as tf

@@ -1,8 +1,4 @@
-"""Having the C library keep freed memory while the graph runs, and give it back afterwards.
-
-The steps make and drop arrays of some megabytes. By default glibc hands each back to the kernel,
-which then zeroes every page for the next.
-"""
+"""Keeping the costs of freeing memory low, in the C library and in Python's collector."""
 
 import ctypes
 import gc
@@ -24,7 +20,29 @@ def release_memory() -> None:
 
 
 @contextmanager
+def importing_for_good() -> Iterator[None]:
+    """Spare the collector a framework's objects, which live as long as the process.
+
+    It would search them during the import, at each `release_memory` and at exit.
+    """
+    gc.collect()  # Garbage that was frozen too would never be freed.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
+
+
+@contextmanager
 def keeping_freed_memory() -> Iterator[None]:
+    """Have the C library keep freed memory for now, and give it back afterwards.
+
+    Steps make and drop arrays of some megabytes. By default glibc hands each back to the kernel,
+    which then zeroes every page for the next.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return

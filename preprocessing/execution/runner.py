@@ -3,7 +3,6 @@
 Importing Beam takes seconds, so only the functions import it.
 """
 
-import gc
 import io
 import logging
 import os
@@ -18,7 +17,7 @@ from preprocessing.errors import InputError
 from preprocessing.execution.dask_cluster import client_arguments, map_on_workers
 from preprocessing.execution.failures import supervising
 from preprocessing.execution.job import Job
-from preprocessing.execution.memory import keeping_freed_memory
+from preprocessing.execution.memory import importing_for_good, keeping_freed_memory
 from preprocessing.execution.remote_job import follow, reporting_warnings
 
 _LOCAL_RUNNER = "FnApiRunner"
@@ -91,14 +90,8 @@ def _runner_name(options: Any) -> str:
 
 @cache
 def _options_class() -> Any:
-    # The import makes objects that live for good. Collecting among them costs half a second,
-    # during the import and again at exit.
-    gc.disable()
-    try:
+    with importing_for_good():
         from apache_beam.options.pipeline_options import PipelineOptions
-    finally:
-        gc.freeze()
-        gc.enable()
 
     class Options(PipelineOptions):
         # Beam builds an argument parser for each view, hundreds of times for one graph. Views
