@@ -2,7 +2,7 @@
 
 python benchmarks/scale.py LOG --out FOLDER [OPTIONS OF `nextitem run`]
 
-The memory is that of the command and its child processes together, sampled ten times a second.
+The memory is that of the command and its child processes together, sampled four times a second.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def main(log: str, out: Path, options: list[str]) -> None:
         start, peak = time.perf_counter(), 0
         while process.poll() is None and not (out / file).exists():
             peak = max(peak, memory(process))
-            time.sleep(0.1)
+            time.sleep(0.25)
         print(f"{stage}: {time.perf_counter() - start:.0f} s, {peak / 1e9:.1f} GB", flush=True)
     sys.exit(process.wait())
 

@@ -92,14 +92,15 @@ class ItemTable(Table):
 
     def fold(self) -> None:
         """Add the shared vectors into the items' rows, so that scoring reads one table."""
-        if (shared := self.tables[1:]) or self.unit:
+        shared = self.tables[1:]
+        if self.unit or any(table.numpy().any() for table in shared):
             self.folded = False
             ids = np.arange(self.rows.shape[0], dtype=np.int32)
             blocks = np.split(ids, range(_FOLDED_AT_ONCE, len(ids), _FOLDED_AT_ONCE))
             self.rows.assign(np.concatenate([ops.convert_to_numpy(self(own)) for own in blocks]))
             for table in shared:
                 table.assign(ops.zeros_like(table))
-            self.folded = True
+        self.folded = True
 
     def _item_data(self, name: str, columns: int, dtype: str) -> keras.Variable:
         shape = self.rows.shape[0], columns

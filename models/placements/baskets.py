@@ -30,8 +30,8 @@ class Companions(NamedTuple):
 
 def visits(users: Array, times: Array) -> Array:
     """Number the visits of events that are grouped by user. Without times, a user has one."""
-    opens = (np.diff(users, prepend=-1) != 0) | (np.diff(times, prepend=0) > VISIT_GAP)
-    return np.cumsum(opens) - 1
+    opens = (users[1:] != users[:-1]) | (np.diff(times) > VISIT_GAP)
+    return np.cumsum(np.append(False, opens), dtype=np.int32)[: len(users)]
 
 
 def basket_table(baskets: Array, events: Events, ages: Array, size: int) -> sparse.csr_array:

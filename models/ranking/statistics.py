@@ -150,8 +150,11 @@ class Statistics:
     @cached_property
     def has_baskets(self) -> bool:
         """Whether most targets share their step with another. If not, visits serve as baskets."""
-        sizes = np.bincount(self.steps[self.events["signals"] == TARGET])
-        return bool(2 * sizes[sizes > 1].sum() > sizes.sum())
+        shared = targets = 0
+        for part in self._parts():
+            sizes = np.unique(self.steps[part][self._targets(part)], return_counts=True)[1]
+            shared, targets = shared + sizes[sizes > 1].sum(), targets + sizes.sum()
+        return bool(2 * shared > targets)
 
     @cached_property
     def basket_table(self) -> sparse.csr_array:
