@@ -25,12 +25,13 @@ def importing_for_good() -> Iterator[None]:
 
     It would search them during the import, at each `release_memory` and at exit.
     """
-    gc.collect()  # Garbage that was frozen too would never be freed.
     collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        # An import's garbage leads to its callers' variables, which would never be freed.
+        gc.collect()
         gc.freeze()
         if collecting:
             gc.enable()

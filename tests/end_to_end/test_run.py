@@ -1,16 +1,15 @@
 """The installed command, in a folder that holds the user's own `models.py` and `pipeline.py`."""
 
-import gc
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from models.recommender import Recommender
 from pipeline import stages
-from pipeline.data.histories import Histories
 from pipeline.recommend import recommend
 from pipeline.runs import model_folder
 from pipeline.runs.folder import RunFolder
@@ -98,11 +97,21 @@ def test_a_moved_folder_redoes_only_the_stage_whose_settings_changed(home, first
     assert stages.export(moved) == str(next((moved / "export").glob("[0-9]*")))
 
 
-def test_a_run_from_python_leaves_no_model_and_no_events_in_memory(home, tmp_path):
-    def held():
-        gc.collect()
-        return {id(x) for x in gc.get_objects() if issubclass(type(x), Recommender | Histories)}
+LEFT_IN_MEMORY = """
+import gc, sys
+import nextitem
+settings = {"train.epochs": 1, "model.blocks": 1, "model.ranker": False}
+nextitem.run(*sys.argv[1:], settings=settings)
+from models.recommender import Recommender
+from pipeline.data.histories import Histories
+gc.collect()
+gc.unfreeze()
+print([x for x in map(type, gc.get_objects()) if issubclass(x, Recommender | Histories)])
+"""
 
-    before = held()
-    stages.run(home / "log.csv", tmp_path, settings=SETTINGS | {"train.epochs": 1})
-    assert held() <= before
+
+def test_a_run_from_python_leaves_no_model_and_no_events_in_memory(home, tmp_path):
+    """In a process of its own, since importing the frameworks is part of it."""
+    command = [sys.executable, "-c", LEFT_IN_MEMORY, home / "log.csv", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[]"
