@@ -152,7 +152,7 @@ def choose_cases(histories: Histories, split: str, limit: CaseLimit, cold: bool 
     meet the same cases.
     """
     cases = _all_cases(histories, split)
-    starts, ends = np.searchsorted(histories.positive, [cases.ends - cases.lengths, cases.ends])
+    starts, ends = map(histories.positives_before, (cases.ends - cases.lengths, cases.ends))
     return sample_cases(cases[(starts == ends) == cold], limit)
 
 

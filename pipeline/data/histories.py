@@ -96,10 +96,18 @@ class Histories:
         """The signals that some event has."""
         return set(np.flatnonzero(np.bincount(self.events["signals"])).tolist())
 
+    def positives_before(self, places: Array) -> Array:
+        """Count the events before flat indices that are not negative. Windows hold only those."""
+        return places - np.searchsorted(self._negatives, places)
+
+    def positive(self, numbers: Array) -> Array:
+        """Return the flat indices of the events that have these `positives_before`."""
+        earlier = self._negatives - np.arange(len(self._negatives))
+        return numbers + np.searchsorted(earlier, numbers, side="right")
+
     @cached_property
-    def positive(self) -> Array:
-        """The flat index of each event that is not negative. Windows are cut from these."""
-        return np.flatnonzero(self.events["signals"] != NEGATIVE)
+    def _negatives(self) -> Array:
+        return np.flatnonzero(self.events["signals"] == NEGATIVE)
 
     def padded(
         self, users: Array, ends: Array | None = None, fields: Collection[str] = ()

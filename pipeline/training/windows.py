@@ -66,26 +66,24 @@ class Windows:
         lengths, contexts, histories = records["lengths"], records["contexts"], period.histories
         users = np.repeat(records["user"].astype(np.int32), lengths)
         user_starts = histories.bounds[:, 0]
-        firsts = (
-            np.searchsorted(histories.positive, user_starts[records["user"]]) + records["offset"]
-        )
+        firsts = histories.positives_before(user_starts[records["user"]]) + records["offset"]
         places = ranges(firsts, lengths)
         # A return in a later split of the period takes back a target that its window still names.
         known_lengths = (histories.span(period.splits[-1])[1] - user_starts)[users]
         is_target = histories.counted(
-            histories.positive[places + 1], known_lengths, only_targets=True
+            histories.positive(places + 1), known_lengths, only_targets=True
         )
         trained = is_target & (contexts >= 0)
         if focus:
-            chosen = focus.chooses(records["user"], histories.positive[firsts + lengths])
+            chosen = focus.chooses(records["user"], histories.positive(firsts + lengths))
             trained &= np.repeat(chosen, lengths)
         bounds, pairs = offsets(lengths).astype(np.int32), np.flatnonzero(trained).astype(np.int32)
         starts = np.repeat(bounds[:-1], lengths)[pairs]
-        events = histories.positive[places]
+        events = histories.positive(places)
         inputs = Events({name: histories.events[name][events] for name in fields})
         inputs |= {name: records[name] for name in ("items", "intents")}
         if "gaps" in fields:
-            before, times = histories.positive[places - 1], histories.events["times"]
+            before, times = histories.positive(places - 1), histories.events["times"]
             follows = (before < events) & (before >= user_starts[users])
             inputs["gaps"] = np.asarray(gap_buckets(times[events], times[before] * follows))
         return cls(

@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from models.events import INPUT_ONLY, NEGATIVE, TARGET, Events
 from pipeline import stages
 from pipeline.data.histories import Histories
 from pipeline.data.period import Period
@@ -58,3 +62,13 @@ def test_an_item_that_a_filter_removed_is_not_new(tmp_path, settings, more, new_
         )
         offered = period.catalogue(True, new_items=True).known_items & (period.counts == 0)
         assert period.dataset.items["id"].filter(offered).to_pylist() == expected
+
+
+@given(st.lists(st.sampled_from([TARGET, INPUT_ONLY, NEGATIVE]), min_size=1))
+def test_events_that_are_not_negative_are_numbered_in_order(signals):
+    signals = np.array(signals)
+    histories = Histories(Events(items=np.ones_like(signals), signals=signals), np.zeros((0, 4)))
+    places = np.flatnonzero(signals != NEGATIVE)
+    assert histories.positive(np.arange(len(places))).tolist() == places.tolist()
+    counted = histories.positives_before(np.arange(len(signals) + 1))
+    assert counted.tolist() == [0, *np.cumsum(signals != NEGATIVE)]
