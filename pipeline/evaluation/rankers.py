@@ -82,7 +82,7 @@ def traced(function: Callable[[Asked], Any]) -> Callable[..., Any]:
         history, none = dict(cases.history()), np.zeros((len(cases), 0), np.int32)
         kinds, ks = (np.full(len(cases), x, np.int32) for x in (KINDS.index(cases.kind), k))
         anchors = none if cases.anchors is None else cases.anchors
-        asked = Asked(kinds, cases.users, history, anchors, none, ks)
+        asked = Asked(kinds, cases.users.astype(np.int32), history, anchors, none, ks)
         with tracing:
             concrete = graph(*((name, x.dtype) for name, x in history.items()))
         return concrete(tf.nest.map_structure(tf.constant, asked))

@@ -147,6 +147,9 @@ def test_vectors_come_with_raw_ids_and_rank_as_the_network_does(run):
     expected = logits[[ids.index(item) for item in items["id"].to_pylist()]]
     np.testing.assert_allclose(products, expected, atol=1e-5)
     assert len(items) == 22
+    everyone = {row["id"]: row["vector"] for row in nextitem.user_vectors(run).to_pylist()}
+    assert everyone.keys() == {f"u{user}" for user in range(60)}
+    np.testing.assert_allclose(everyone["u1"], users["vector"][1].as_py(), atol=1e-5)
     with pytest.raises(nextitem.InputError, match="no user 'u99'"):
         nextitem.user_vectors(run, ["u1", "u99"])
 
