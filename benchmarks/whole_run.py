@@ -1,8 +1,8 @@
-"""The seconds of `nextitem run` from nothing, in turns with a release or with a warm night.
+"""The seconds of `nextitem run` from nothing, in turns with a release and with a warm night.
 
-python benchmarks/whole_run.py --release CHECKOUT --out FOLDER -- LOG [OPTIONS OF `nextitem run`]
-python benchmarks/whole_run.py --warm DATE --out FOLDER -- LOG [OPTIONS OF `nextitem run`]
+python benchmarks/whole_run.py [--release CHECKOUT] [--warm DATE] --out FOLDER -- LOG [OPTIONS]
 
+OPTIONS are those of `nextitem run`.
 CHECKOUT runs with this Python's packages. A run from nothing starts with an empty compilation
 cache. A warm night learns the events from DATE on, with the cache of the night before.
 """
@@ -10,11 +10,13 @@ cache. A warm night learns the events from DATE on, with the cache of the night 
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 HERE, ROUNDS = Path(__file__).resolve().parents[1], 3
 MAIN = "import sys; from pipeline.cli import main; sys.exit(main())"
@@ -47,27 +49,24 @@ def warm_night(home: Path, arguments: list[str], date: str) -> float:
     return run(HERE, home, *nightly)
 
 
-def main(release: Path, out: Path, warm: str | None, arguments: list[str]) -> None:
-    ours, others = [], []
-    for _ in range(ROUNDS):
-        ours.append(from_nothing(HERE, out / "ours", arguments))
-        if warm:
-            others.append(warm_night(out / "night", arguments, warm))
-        else:
-            others.append(from_nothing(release, out / "release", arguments))
-        print(f"{ours[-1]:.1f} s, and {others[-1]:.1f} s", flush=True)
-    medians = statistics.median(ours), statistics.median(others)
-    other = "a warm night" if warm else "the release"
-    print(f"From nothing: {medians[0]:.1f} s; {other}: {medians[1]:.1f} s")
+def main(release: Path | None, out: Path, warm: str | None, arguments: list[str]) -> None:
+    sides = {"from nothing": partial(from_nothing, HERE, out / "ours", arguments)}
+    if release:
+        sides["the release"] = partial(from_nothing, release, out / "release", arguments)
+    if warm:
+        sides["a warm night"] = partial(warm_night, out / "night", arguments, warm)
+    rounds = [{name: timed() for name, timed in sides.items()} for _ in range(ROUNDS)]
+    for name in sides:
+        least, median, most = np.quantile([own[name] for own in rounds], [0, 0.5, 1])
+        print(f"{name}: {median:.1f} s ({least:.1f} to {most:.1f})")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    other = parser.add_mutually_exclusive_group(required=True)
-    other.add_argument("--release", type=Path, metavar="CHECKOUT")
-    other.add_argument("--warm", metavar="DATE")
+    parser.add_argument("--release", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--warm", metavar="DATE")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("arguments", nargs="+")
     main(**vars(parser.parse_args()))
