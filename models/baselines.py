@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +17,22 @@ from models.types import Array
 # The co-occurrence baseline keeps about this many pairs (256 MB), shared out by the items' counts.
 MAX_PAIRS = 2**25
 MIN_PAIRS_PER_ITEM = 50
+# With fewer terms than this for each history, a sparse product is quick however full it is.
+DENSE_TERMS = 2**15
 INTENT_LEADERS = 21  # The best sellers of an item's intent, of which it may itself be one.
+
+Added = sparse.csr_array | Array  # [B, items], dense where the histories move many of the items.
 
 
 class Baseline(NamedTuple):
-    """An item's score is what it has for everyone, plus what the history adds to a few items."""
+    """An item's score is what it has for everyone, plus what the history adds to it."""
 
     common: Array  # [items]
-    personal: Callable[[Events], sparse.csr_array] | None = None  # From [B, n] to [B, items].
+    personal: Callable[[Events], Added] | None = None  # Of [B, n] events.
     finds_new_items: bool = False
     reads_anchors: bool = False  # Whether it is given a cart's items in place of the history.
 
-    def added(self, history: Events) -> sparse.csr_array:
+    def added(self, history: Events) -> Added:
         """Return what each history adds."""
         if self.personal:
             return self.personal(history)
@@ -43,7 +48,7 @@ def baselines(statistics: Statistics) -> dict[str, Baseline]:
     found = {
         "popular": Baseline(counts),
         "recently_popular": Baseline(statistics.recent_shares),
-        "cooccurrence": Baseline(tie_break, lambda history: _faded(history, size) @ near),
+        "cooccurrence": Baseline(tie_break, lambda history: _product(_faded(history, size), near)),
         # Popularity adds at most half a count, so it orders only items with equal counts.
         "own_frequent": Baseline(5000 * tie_break, lambda history: bag(history["items"], size)),
         "own_latest": Baseline(5000 * tie_break, lambda history: _latest(history, size)),
@@ -62,8 +67,8 @@ def placement_baselines(statistics: Statistics) -> dict[str, Baseline]:
     baskets = baskets @ sparse.diags_array(np.maximum(baskets.sum(axis=0), 1) ** -0.5)
     by_item, tie_break = baskets.T.tocsr(), 1e-4 * shares
 
-    def cosines(cart: Events) -> sparse.csr_array:
-        return bag(cart["items"], size) @ by_item @ baskets
+    def cosines(cart: Events) -> Added:
+        return _product(bag(cart["items"], size) @ by_item, baskets)
 
     def of_intent(page: Events) -> sparse.csr_array:
         return bag(leaders[page["items"][:, 0]], size)
@@ -79,6 +84,15 @@ def _strongest_pairs(together: Cooccurrence) -> sparse.csr_array:
     """Return [items, items] closeness, without the weakest pairs of a long log."""
     limits = np.maximum(MAX_PAIRS * together.counts / together.counts.sum(), MIN_PAIRS_PER_ITEM)
     return sparse.vstack(list(together.blocks(partial(strongest_near, limits))), format="csr")
+
+
+def _product(weights: sparse.csr_array, table: sparse.csr_array) -> Added:
+    """Return `weights @ table`. A best seller's row can be nearly full, and then so is the sum."""
+    terms = np.sum(table.indptr[weights.indices + 1] - table.indptr[weights.indices])
+    if terms < weights.shape[0] * max(DENSE_TERMS, table.shape[1] // 8):
+        return weights @ table
+    spans = starmap(slice, pairwise(weights.indptr))
+    return np.stack([weights.data[span] @ table[weights.indices[span]] for span in spans])
 
 
 def bag(items: Array, size: int, weights: Array | float = 1.0) -> sparse.csr_array:

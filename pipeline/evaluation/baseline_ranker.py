@@ -1,4 +1,4 @@
-"""Ranks the whole catalogue by a baseline, touching only the items that a history moves."""
+"""Ranks the whole catalogue by a baseline."""
 
 import numpy as np
 from scipy import sparse
@@ -7,12 +7,14 @@ from models.baselines import Baseline, bag
 from models.catalogue import Catalogue
 from models.events import Events
 from models.settings import PADDING
+from pipeline.evaluation.metrics import rank_targets
 from preprocessing.arrays import Array, ranges, runs
 
 _NO_CHANGE = np.float32(1e-37)  # Stands for 0, which a sparse sum would drop.
+_SAMPLE_FACTOR = 32  # A larger sample of the best sellers leaves fewer items to sort.
 
 
-class SparseRanker:
+class BaselineRanker:
     """Gives what `rank_targets` and a top-k would for the baseline's [B, items] scores."""
 
     def __init__(self, baseline: Baseline, catalogue: Catalogue) -> None:
@@ -27,12 +29,31 @@ class SparseRanker:
         self, events: Events, left_out: Array, cases: Array, targets: Array, k: int
     ) -> tuple[Array, Array]:
         """Return the targets' ranks, and [B, k] best items, without [B, n] `left_out` ones."""
+        added = self._personal(events)
+        if not isinstance(added, np.ndarray):
+            return self._rank_moved(added, left_out, cases, targets, k)
+        scores = np.add(added, self._common, out=added)
+        np.put_along_axis(scores, left_out, -np.inf, axis=1)
+        return rank_targets(scores, cases, targets), _best(self._contenders(scores, k), k)
+
+    def _contenders(self, scores: Array, k: int) -> sparse.csr_array:
+        """Return the cells of [B, items] scores that can be among a row's best k."""
+        # The k-th best of any items is a floor for the k-th best of all.
+        sample = np.sort(scores[:, self._best_first[: _SAMPLE_FACTOR * k]], axis=1)
+        floor = sample[:, -k:].min(axis=1, initial=np.inf).clip(np.finfo(np.float32).min)
+        cells = np.divmod(np.flatnonzero(scores >= floor[:, None]), scores.shape[1])
+        return sparse.csr_array((scores[cells], cells), scores.shape)
+
+    def _rank_moved(
+        self, added: sparse.csr_array, left_out: Array, cases: Array, targets: Array, k: int
+    ) -> tuple[Array, Array]:
+        """Do the same, touching only the few items that each history moves."""
         size, out = len(self._common), left_out != PADDING
         # The best items are among those that the history raised and those best for everyone.
         leaders = self._best_first[: (k + out.sum(axis=1).max()) * (k > 0)]
         listed = np.hstack([left_out, np.broadcast_to(leaders, (len(out), len(leaders)))])
         changes = np.repeat([-np.inf, _NO_CHANGE], [out.shape[1], len(leaders)])
-        moved = self._personal(events) + bag(listed, size, changes)
+        moved = added + bag(listed, size, changes)
         moved.data[moved.data == _NO_CHANGE] = 0
         own, before = self._common[targets] + moved[cases, targets], self._common[moved.indices]
         moved.data += before

@@ -22,7 +22,7 @@ from pipeline.batch.scoring import LoadedExport
 from pipeline.data.cases import Cases
 from pipeline.data.period import Period
 from pipeline.data.requests import Slot
-from pipeline.evaluation.baseline_ranker import SparseRanker
+from pipeline.evaluation.baseline_ranker import BaselineRanker
 from pipeline.evaluation.metrics import per_user, rank_targets
 from pipeline.threads import in_threads
 from preprocessing.arrays import Array
@@ -127,7 +127,7 @@ def baseline_rankers(
 
     def rank(baseline: Baseline, cases: Cases, k: int = 0) -> Ranking:
         catalogue = period.catalogue(exclude_seen, baseline.finds_new_items)
-        ranker = SparseRanker(baseline, catalogue)
+        ranker = BaselineRanker(baseline, catalogue)
 
         def rank_block(block: Cases) -> tuple[Array, Array]:
             events = block.history(["items", "signals", "steps"])
