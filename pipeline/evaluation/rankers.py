@@ -1,8 +1,9 @@
 """The model, the baselines and an export, behind one way of ranking the whole catalogue."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from models.baselines import Baseline, baselines
 from models.catalogue import Catalogue
@@ -85,9 +87,29 @@ def traced(function: Callable[[Asked], Any]) -> Callable[..., Any]:
         asked = Asked(kinds, cases.users.astype(np.int32), history, anchors, none, ks)
         with tracing:
             concrete = graph(*((name, x.dtype) for name, x in history.items()))
-        return concrete(tf.nest.map_structure(tf.constant, asked))
+        with _without_memory_optimizer():
+            return concrete(tf.nest.map_structure(tf.constant, asked))
 
     return call
+
+
+@contextlib.contextmanager
+def _without_memory_optimizer() -> Iterator[None]:
+    """Keep a large graph safe to call from several threads.
+
+    TensorFlow's memory optimizer moves such a graph's sums into a temporary variable, which calls
+    that overlap would share. No public option turns it off.
+    """
+    eager = context.context()
+    original = eager.function_call_options  # This thread's own.
+    config = tf.compat.v1.ConfigProto.FromString(original.config_proto_serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    eager.function_call_options = context.FunctionCallOptions(original.executor_type, config)
+    try:
+        yield
+    finally:
+        eager.function_call_options = original
 
 
 def model_ranker(scorer: Scorer) -> Ranker:
