@@ -20,6 +20,8 @@ MAY_IMPORT = {
     "models": (),
 }
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras")  # As prefixes, so with TFDS and TFRS.
+# Benchmarks run these in environments of their own.
+PEERS = ("rectools", "torch", "pytorch_lightning", "jax")
 TFDS_SUBPROCESS = "preprocessing.logs.tfds_source"
 
 
@@ -90,6 +92,19 @@ def test_imports_point_one_way(source):
 
 def test_no_class_name_is_defined_twice(source):
     assert source.repeated_classes() == {}
+
+
+def test_every_module_that_a_benchmark_imports_exists(source):
+    scripts = list(Path(__file__).parents[1].glob("benchmarks/**/*.py"))
+    assert scripts
+    for script in scripts:
+        nodes = ast.walk(ast.parse(script.read_text()))
+        for name in (name for node in nodes for name in imported(node, "", source.imports)):
+            top = name.partition(".")[0]
+            if top in MAY_IMPORT:
+                assert name in source.imports, script
+            elif top not in PEERS:
+                assert script.with_stem(top).exists() or importlib.util.find_spec(top), script
 
 
 def planted(root, files):

@@ -22,7 +22,7 @@ import grpc
 import numpy as np
 import orjson
 import psutil
-from serving_speed import Run
+from speed import Run
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from serving import versions

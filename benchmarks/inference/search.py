@@ -9,7 +9,7 @@ import argparse
 import time
 
 import numpy as np
-from serving_speed import Run
+from speed import Run
 
 from serving.manifest import read_manifest
 from serving.session import Session
