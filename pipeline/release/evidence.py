@@ -16,6 +16,8 @@ from serving.manifest import Manifest
 POOLED_NIGHTS = 7  # Of comparisons. After as many, a model that is no worse becomes the reference.
 USUAL_NIGHTS = 14  # Whose new events show how well a live version usually predicts.
 CHANCE = 0.02  # That one test takes noise for a loss. A night makes several, which overlap.
+# With fewer users than this, an equal model loses for every one of them more often than `CHANCE`.
+MIN_COMPARED = math.ceil(-math.log2(CHANCE))
 
 
 class Sums(Record):
@@ -76,7 +78,8 @@ def pooled_loss(nights: Sequence[Paired]) -> Loss:
     lead, rival = Sums.pooled([x.lead for x in nights]), sum(x.rival for x in nights)
     if not rival:
         return Loss(0.0, math.inf, len(nights), lead.count)
-    return Loss(-lead.total / rival, lead.margin() * lead.count / rival, len(nights), lead.count)
+    margin = lead.margin() if lead.count >= MIN_COMPARED else math.inf
+    return Loss(-lead.total / rival, margin * lead.count / rival, len(nights), lead.count)
 
 
 def worst_loss(nights: Sequence[Paired], tolerance: float) -> Loss:

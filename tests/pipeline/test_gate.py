@@ -63,6 +63,12 @@ def test_an_equal_model_is_seldom_refused_however_small_the_shop(users):
     assert refusals <= 15
 
 
+@pytest.mark.parametrize(("users", "passed"), [(2, True), (5, True), (6, False)])
+def test_a_few_users_who_all_lose_alike_refuse_no_model(users, passed):
+    night = Paired.of(np.full(users, 0.63), np.ones(users))  # Each target is second, not first.
+    assert checks.loss_check("reference", [night], BOUNDS).passed == passed
+
+
 def test_a_loss_must_be_large_as_well_as_clear():
     random = np.random.default_rng(0)
     found = [
