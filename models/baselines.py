@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, starmap
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,8 @@ MIN_PAIRS_PER_ITEM = 50
 DENSE_TERMS = 2**15
 INTENT_LEADERS = 21  # The best sellers of an item's intent, of which it may itself be one.
 
-Added = sparse.csr_array | Array  # [B, items], dense where the histories move many of the items.
+# [B, items], dense where the histories move many of the items.
+Added: TypeAlias = sparse.csr_array | Array
 
 
 class Baseline(NamedTuple):
